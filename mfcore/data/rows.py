@@ -1,0 +1,108 @@
+"""A sparse matrix stored by rows, in the types that kernels take."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from mfcore.kernels.simd import lanes_of, padded
+from mfcore.kernels.sparse import multiply, pair_products, scatter, tally
+from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Compressed sparse rows. Unlike in SciPy's arithmetic, a stored 0 is never dropped."""
+
+    indptr: np.ndarray  # int64 (rows + 1,)
+    indices: np.ndarray  # uint32 (entries,)
+    values: np.ndarray  # float32 (entries,)
+    columns: int
+
+    @classmethod
+    def group(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> "Rows":
+        """Sort entries by row, keeping their order within each. Values may be of any four-byte type."""
+        indices, payload = np.empty_like(columns), np.empty(len(values), np.uint32)
+        with thread_budget() as budget:
+            size = max(len(rows) // budget.threads + 1, 4 * SMALLEST_JOB)
+            counts = np.zeros((len(rows) // size + 1, shape[0]), np.int64)
+            map_slices(lambda part: tally(rows[part], counts[part.start // size]), len(rows), size)
+            indptr = np.append(0, counts.sum(axis=0).cumsum())
+            cursors = indptr[:-1] + counts.cumsum(axis=0) - counts
+
+            def place(part: slice) -> None:
+                scatter(
+                    rows[part],
+                    columns[part],
+                    values[part].view(np.uint32),
+                    cursors[part.start // size],
+                    indices,
+                    payload,
+                )
+
+            map_slices(place, len(rows), size)
+        return cls(indptr, indices, payload.view(values.dtype), shape[1])
+
+    @classmethod
+    def empty(cls, rows: int, columns: int) -> "Rows":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32), columns)
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        counts = np.zeros(self.columns, np.int64)
+        tally(self.indices, counts)
+        return counts
+
+    def row_of_entries(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self), dtype=np.uint32), self.counts)
+
+    def transposed(self) -> "Rows":
+        return Rows.group(self.indices, self.row_of_entries(), self.values, (self.columns, len(self)))
+
+    def with_values(self, values: np.ndarray) -> "Rows":
+        return replace(self, values=np.asarray(values, np.float32))
+
+    def select(self, keep: np.ndarray) -> "Rows":
+        """Only the entries where the mask is true, in a matrix of the same shape."""
+        indptr = np.append(0, self.row_sums(keep, np.int64).cumsum())
+        return Rows(indptr, self.indices[keep], self.values[keep], self.columns)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """Only these rows, in this order."""
+        indptr = np.append(0, self.counts[rows].cumsum())
+        entries = np.repeat(self.indptr[rows] - indptr[:-1], self.counts[rows]) + np.arange(indptr[-1])
+        return Rows(indptr, self.indices[entries], self.values[entries], self.columns)
+
+    def row_sums(self, entries: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        sums: np.ndarray = np.zeros(len(self), dtype)
+        sums[self.counts > 0] = np.add.reduceat(entries, self.indptr[:-1][self.counts > 0], dtype=dtype)
+        return sums
+
+    def __matmul__(self, dense: np.ndarray) -> np.ndarray:
+        wide = padded(dense)
+        out = np.empty((len(self), wide.shape[1]), np.float32)
+        arrays = (self.indptr, self.indices, self.values, wide)
+        map_rows(lambda start, stop: multiply(lanes_of(wide), start, stop, *arrays, out[start:stop]), self.indptr)
+        return out[:, : dense.shape[1]]
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """The same memory as a SciPy matrix."""
+        indptr = self.indptr.astype(np.int32) if len(self.indices) < 2**31 else self.indptr
+        return scipy.sparse.csr_array((self.values, self.indices.view(np.int32), indptr), (len(self), self.columns))
+
+
+def products(rows: np.ndarray, columns: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The entries (rows, columns) of left @ right.T, without the rest of it."""
+    rows, columns = rows.astype(np.uint32, copy=False), columns.astype(np.uint32, copy=False)
+    left, right = np.ascontiguousarray(left, np.float32), np.ascontiguousarray(right, np.float32)
+    out = np.empty(len(rows), np.float32)
+    map_slices(lambda part: pair_products(rows[part], columns[part], left, right, out[part]), len(rows), 100_000)
+    return out

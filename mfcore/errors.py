@@ -1,0 +1,25 @@
+"""The failures that mfrec reports to people by their message alone."""
+
+
+class MfrecError(Exception):
+    """A failure whose message says all that is needed."""
+
+
+class InputError(MfrecError, ValueError):
+    """Data or settings that cannot be used. Nothing was changed."""
+
+
+class TrainingError(MfrecError):
+    """A model diverged, or no candidate was left."""
+
+
+class AuditError(MfrecError):
+    """The new tables failed a check, so the live ones stay."""
+
+
+class BusyError(MfrecError):
+    """Another program holds the warehouse. Trying again later may work."""
+
+
+class Cancelled(MfrecError):
+    """The run that this work belongs to has ended."""

@@ -1,0 +1,46 @@
+"""Products of tall matrices on the thread budget. The pieces are of fixed size, so sums never depend on threads."""
+
+import numpy as np
+
+from mfcore.threads import map_slices
+
+ROWS_PER_JOB = 4096
+
+
+def times(tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """tall @ small, in float32."""
+    small = small.astype(np.float32)
+    result = np.empty((len(tall), small.shape[1]), np.float32) if out is None else out
+    map_slices(lambda rows: np.matmul(tall[rows], small, out=result[rows]), len(tall), ROWS_PER_JOB)
+    return result
+
+
+def gram(left: np.ndarray, right: np.ndarray | None = None, weights: np.ndarray | None = None) -> np.ndarray:
+    """left.T @ diag(weights) @ right, in float64. With no right, left stands for both."""
+
+    def part(rows: slice) -> np.ndarray:
+        other = left[rows] if right is None else right[rows]
+        return left[rows].T @ (other if weights is None else other * weights[rows, None].astype(np.float32))
+
+    return np.sum(map_slices(part, len(left), ROWS_PER_JOB), axis=0, dtype=np.float64)
+
+
+def whitener(gram_matrix: np.ndarray) -> np.ndarray:
+    """W with W.T @ gram @ W = I, strongest direction first. Directions lost in rounding become columns of zeros."""
+    strengths, directions = np.linalg.eigh(gram_matrix)
+    is_real = strengths > 1e-6 * strengths[-1]
+    return (directions * is_real / np.sqrt(np.where(is_real, strengths, 1)))[:, ::-1]
+
+
+def principal_factors(
+    left: np.ndarray, right: np.ndarray, rank: int, weights: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best approximation of left @ right.T at this rank, with rows and columns weighted, as two factors.
+
+    Their columns are orthogonal under the weights, equally long on both sides, and in falling order of strength.
+    """
+    grams = [gram(side, weights=weight) for side, weight in zip((left, right), weights, strict=True)]
+    to_left, to_right = map(whitener, grams)
+    u, strengths, vt = np.linalg.svd((grams[0] @ to_left).T @ (grams[1] @ to_right))
+    root = np.sqrt(strengths[:rank])
+    return times(left, to_left @ u[:, :rank] * root), times(right, to_right @ vt[:rank].T * root)

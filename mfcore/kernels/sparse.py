@@ -1,0 +1,47 @@
+"""Building and reading sparse matrices."""
+
+import numpy as np
+
+from mfcore.kernels.simd import Lanes, filled, kernel, load, store
+
+Array = np.ndarray
+
+
+@kernel
+def tally(keys: Array, counts: Array) -> None:
+    """Add to counts[key] for each of keys (entries,)."""
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def scatter(keys: Array, indices: Array, payload: Array, cursor: Array, out_indices: Array, out_payload: Array) -> None:
+    """Copy each entry to cursor[its key], and advance that cursor: the second half of a stable counting sort."""
+    for entry in range(len(keys)):
+        place = np.uint64(cursor[keys[entry]])
+        cursor[keys[entry]] += 1
+        out_indices[place] = indices[entry]
+        out_payload[place] = payload[entry]
+
+
+@kernel
+def pair_products(rows: Array, columns: Array, left: Array, right: Array, out: Array) -> None:
+    """out[n] = left[rows[n]] . right[columns[n]], for matrices of any one width."""
+    for pair in range(len(rows)):
+        u, i = rows[pair], columns[pair]
+        total = np.float32(0)
+        for k in range(left.shape[1]):
+            total += left[u, k] * right[i, k]
+        out[pair] = total
+
+
+@kernel
+def multiply(
+    lanes: Lanes, start: int, stop: int, indptr: Array, indices: Array, values: Array, dense: Array, out: Array
+) -> None:
+    """Rows start..stop of sparse @ dense, into out (stop - start, width). dense: (columns, width)."""
+    for r in range(start, stop):
+        total = filled(0, lanes)
+        for entry in range(indptr[r], indptr[r + 1]):
+            total = total + values[np.uint64(entry)] * load(dense, indices[np.uint64(entry)], lanes)
+        store(out, r - start, total)

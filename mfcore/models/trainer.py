@@ -1,0 +1,219 @@
+"""What all rating trainers share: centring, the training loop with early stopping, and the way back to a model."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from mfcore.data.centring import Centred, Centring, centre
+from mfcore.data.ratings import Ratings
+from mfcore.errors import InputError, TrainingError
+from mfcore.kernels.dense import gram
+from mfcore.models.factor_model import FactorModel, Round
+from mfcore.models.ridge import HELD, Prior, Side
+from mfcore.options import Options
+from mfcore.threads import thread_budget
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1)]
+Factors = Annotated[int, Field(ge=1, le=512)]
+Amount = Annotated[float, Field(ge=0)]
+Seed = SkipJsonSchema[Annotated[int, Field(ge=0, lt=2**31)]]
+Progress = Callable[[float], None]  # Told the share of the work that is done.
+
+# Early stopping watches at most about this many validation ratings.
+WATCHED_RATINGS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What a trainer is given."""
+
+    ratings: Ratings
+    centred: Centred
+    random: np.random.Generator
+    strength: float  # Multiplies an automatic penalty.
+
+    def random_sides(self, factors: int, size: float) -> tuple[Side, Side]:
+        users, items = (
+            Side.random(len(ids), factors, size, self.random) for ids in (self.ratings.users, self.ratings.items)
+        )
+        return users, items
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A trainer's model after a round, in the units of `Centred`. Its arrays may change in the next round."""
+
+    users: Side
+    items: Side
+    factors: int
+    loss: float
+    done: float
+    offset: float = 0.0
+
+
+class RatingTrainer(Options):
+    """Settings that can `fit`. A subclass yields its state after each round; the rest is done here."""
+
+    name: ClassVar[str]
+    needs_times: ClassVar[bool] = False
+
+    centring: Centring = "global"
+    """What is subtracted before training, and added back in the model."""
+    seed: Seed = 0
+
+    @abstractmethod
+    def rounds(self, problem: Problem) -> Iterator[State]: ...
+
+    @property
+    def is_tunable(self) -> bool:
+        """Whether `strength` has an effect."""
+        return False
+
+    def patience(self, problem: Problem) -> float:
+        """How many rounds in a row may fail to lower the validation error."""
+        return 2
+
+    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Prior:
+        """What fold-in assumes of a new row, in the units of `Centred`. By default: that it is like the others."""
+        weights = np.sqrt(counts) / np.sqrt(counts).sum()
+        factors, noise = side.factors, max(loss, 0.05)
+        mean, bias_mean = weights.astype(np.float32) @ factors, float(weights @ side.bias)
+        covariance = gram(factors - mean, weights=weights)
+        covariance += (1e-3 * covariance.diagonal().mean() + 1e-9) * np.eye(len(mean))
+        bias_precision = noise / max(weights @ np.square(side.bias - bias_mean), 0.01)
+        return Prior(noise * np.linalg.inv(covariance), 0.0, float(bias_precision), 0.0, mean, bias_mean)
+
+    def fit(
+        self,
+        ratings: Ratings,
+        validation: Ratings | None = None,
+        *,
+        strength: float = 1.0,
+        stop_at: int | None = None,
+        progress: Progress | None = None,
+    ) -> FactorModel:
+        """Train. With `validation`, stop when its error stops falling and return the best round's model.
+
+        `strength` and `stop_at` repeat what a search chose: the multiplier of the automatic penalty, and the round.
+        """
+        with thread_budget(), np.errstate(all="ignore"):
+            problem = self._problem(ratings, strength)
+            error_of = None if validation is None else _watcher(problem.ratings, validation)
+            history: list[Round] = []
+            best, best_error = None, np.inf
+            for number, state in enumerate(self.rounds(problem), 1):
+                self._check_finite(state.loss, number)
+                model = self._model(problem, state, number) if error_of else None
+                error = error_of(model) if error_of and model else None
+                history.append(Round(number, state.loss * problem.centred.spread**2, error))
+                if progress:
+                    progress(state.done)
+                if error is not None and (error < best_error or self.patience(problem) == np.inf):
+                    best, best_error = model, error
+                if number == stop_at or (best and number - best.rounds >= self.patience(problem)):
+                    break
+            model = best or self._model(problem, state, number)
+            parts = (model.user_factors, model.item_factors, model.user_bias, model.item_bias)
+            self._check_finite(sum(float(np.vdot(part, part)) for part in parts), number)
+            return self._with_priors(replace(model, history=tuple(history)), problem)
+
+    def _problem(self, ratings: Ratings, strength: float) -> Problem:
+        rated = ratings.rated()
+        if ratings.implicit or not len(rated):
+            raise InputError(f"{self.name} needs ratings, and this data has none.")
+        if self.needs_times and rated.times is None:
+            raise InputError(f"{self.name} needs timestamps, and the ratings have none.")
+        return Problem(rated, centre(rated, self.centring), np.random.default_rng(self.seed), strength)
+
+    def _check_finite(self, value: float, number: int) -> None:
+        if not np.isfinite(value):
+            raise TrainingError(
+                f"{self.name} diverged in round {number}: lower its learning rate or raise its penalty."
+            )
+
+    def _model(self, problem: Problem, state: State, number: int) -> FactorModel:
+        centred, ratings = problem.centred, problem.ratings
+        root = np.float32(np.sqrt(centred.spread))
+        return FactorModel(
+            ratings.users,
+            ratings.items,
+            centred.offset + centred.spread * state.offset,
+            (centred.user_shift + centred.spread * state.users.bias).astype(np.float32),
+            (centred.item_shift + centred.spread * state.items.bias).astype(np.float32),
+            root * state.users.factors[:, : state.factors],
+            root * state.items.factors[:, : state.factors],
+            ratings.scale,
+            Prior(0.0),
+            Prior(0.0),
+            rounds=number,
+        )
+
+    def _with_priors(self, model: FactorModel, problem: Problem) -> FactorModel:
+        rows, spread = problem.centred.by_user, problem.centred.spread
+        root = np.float32(np.sqrt(spread))
+        loss = model.history[model.rounds - 1].loss / spread**2
+
+        def in_rating_units(factors: np.ndarray, bias: np.ndarray, counts: np.ndarray) -> Prior:
+            prior = self.prior(problem, loss, Side(factors / root, bias / spread), counts)
+            return replace(
+                prior,
+                precision=prior.precision * spread,
+                per_rating=prior.per_rating * spread,
+                mean=None if prior.mean is None else prior.mean * root,
+                bias_mean=prior.bias_mean * spread,
+            )
+
+        return replace(
+            model,
+            user_prior=in_rating_units(model.user_factors, model.user_bias, rows.counts),
+            item_prior=in_rating_units(model.item_factors, model.item_bias, rows.column_counts),
+        )
+
+
+class PenalisedTrainer(RatingTrainer):
+    """A trainer that minimises the squared error plus an L2 penalty."""
+
+    # On standardised ratings. The constants keep rows with few ratings from overfitting.
+    auto_per_rating: ClassVar[float] = 0.03
+    auto_constant: ClassVar[float] = 8.0
+    auto_bias_constant: ClassVar[float] = 3.0
+
+    factors: Factors = 64
+    """The length of each user's and item's vector."""
+    regularization: Amount | Auto = "auto"
+    """The penalty's weight per rating, in the ratings' own units. "auto" adds a constant, and is tuned by a run."""
+    biases: bool = True
+    """Learn a bias for each user and item."""
+
+    @property
+    def is_tunable(self) -> bool:
+        return self.regularization == "auto"
+
+    def penalty(self, problem: Problem) -> Prior:
+        if self.regularization == "auto":
+            constant, per_rating = problem.strength * self.auto_constant, problem.strength * self.auto_per_rating
+            prior = Prior(constant, per_rating, self.auto_bias_constant)
+        else:
+            # Factors scale with the root of the spread, but biases with the spread itself, as the errors do.
+            prior = Prior(0.0, self.regularization / problem.centred.spread, 0.0, self.regularization)
+        return prior if self.biases else replace(prior, bias_precision=HELD, bias_per_rating=0.0)
+
+    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Prior:
+        prior = self.penalty(problem)
+        is_shifted = not self.biases and side.bias.any()  # Centring gave these rows a bias, so new ones need one too.
+        return replace(prior, bias_precision=self.auto_bias_constant) if is_shifted else prior
+
+
+def _watcher(ratings: Ratings, validation: Ratings) -> Callable[[FactorModel], float]:
+    """A function from a model of `ratings` to its RMSE on the validation ratings."""
+    held = validation.rated()
+    sample = slice(None, None, len(held) // WATCHED_RATINGS + 1)
+    users = ratings.users.find(held.users.values)[held.by_user.row_of_entries()[sample]]
+    items = ratings.items.find(held.items.values)[held.by_user.indices[sample]]
+    return lambda model: float(np.sqrt(np.square(model.predict_rows(users, items) - held.values[sample]).mean()))

@@ -1,0 +1,120 @@
+"""One thread budget, shared by all the work of a run.
+
+Kernels release the GIL and run as short jobs on one pool. Tasks that train side by side queue their jobs on the same
+pool, so a task that finishes leaves its cores to the others. No result depends on the number of threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+from mfcore.errors import Cancelled
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# In ratings: big enough to hide the cost of a hand-over, small enough to cancel and to share cores promptly.
+SMALLEST_JOB, LARGEST_JOB = 20_000, 2_000_000
+
+
+class Budget:
+    """A pool of threads that stops taking jobs once closed."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.closed = False
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="mfcore")
+
+    def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+        """Each thread takes jobs in turn. Results keep the order of the jobs."""
+
+        def unless_closed(job: Job) -> Result:
+            if self.closed:
+                raise Cancelled("The run was stopped.")
+            return work(job)
+
+        return list(self._pool.map(unless_closed, jobs))
+
+
+class _SingleThreadedBlas:
+    """Holds BLAS to one thread while any budget is open: its own threads would fight the pool's."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._controller = cache(ThreadpoolController)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit = self._controller().limit(limits=1, user_api="blas")
+            self._holders += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
+_open_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def thread_budget(threads: int = 0) -> Iterator[Budget]:
+    """Run the block on this many threads. 0 joins the budget that is open, or else takes every available core.
+
+    Leaving the block cancels whatever other threads still do under it.
+    """
+    if not threads and (budget := _open_budget.get()):
+        yield budget
+        return
+    budget = Budget(min(threads or available_cores(), available_cores()))
+    token = _open_budget.set(budget)
+    try:
+        with _single_threaded_blas:
+            yield budget
+    finally:
+        budget.closed = True
+        _open_budget.reset(token)
+
+
+def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    with thread_budget() as budget:
+        return budget.map(work, jobs)
+
+
+def balanced_edges(indptr: np.ndarray, parts: int) -> np.ndarray:
+    """Row numbers that cut a sparse matrix into parts with about as many entries each."""
+    edges = np.searchsorted(indptr, np.linspace(0, indptr[-1], parts + 1))
+    edges[-1] = len(indptr) - 1
+    return edges
+
+
+def map_rows(work: Callable[[int, int], Result], indptr: np.ndarray, row_cost: int = 8) -> list[Result]:
+    """Call work(start, stop) over all rows, cut by entry count. A row costs as much as row_cost entries."""
+    cost = indptr + row_cost * np.arange(len(indptr))
+    with thread_budget() as budget:
+        parts = max(min(4 * budget.threads, cost[-1] // SMALLEST_JOB), cost[-1] // LARGEST_JOB + 1)
+        spans = pairwise(np.unique(balanced_edges(cost, parts)).tolist())
+        return budget.map(lambda span: work(*span), spans)
+
+
+def map_slices(work: Callable[[slice], Result], count: int, size: int) -> list[Result]:
+    """Call work on consecutive slices of a fixed size, at least once."""
+    return parallel_map(work, [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)])

@@ -1,0 +1,128 @@
+"""The folder that holds everything, and the way into its warehouse."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from shutil import rmtree
+from time import sleep
+
+import duckdb
+
+from mfcore.errors import BusyError, InputError, MfrecError
+
+Connection = duckdb.DuckDBPyConnection
+
+# Of the warehouse and the published file. A new version brings its numbered files in migrations/.
+FORMAT_VERSION = 1
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class Workspace:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self.warehouse = self.folder / "warehouse.duckdb"
+        self.published = self.folder / "recommendations.duckdb"
+        self.parquet = self.folder / "parquet"
+        self.report = self.folder / "report.html"
+        self.internal = self.folder / ".mfrec"
+        self.scratch = self.internal / "scratch"  # Work in progress. Whoever takes the next turn empties it.
+
+    def create(self) -> None:
+        try:
+            self.internal.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"{self.folder} cannot be the workspace: {error.strerror}.") from None
+
+    @contextmanager
+    def turn(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Wait until no other run is at work here. The system frees the lock of a process that dies."""
+        self.create()
+        with (self.internal / "turn.lock").open("w") as lock:
+            if not try_lock(lock.fileno()):
+                on_wait()
+                while not try_lock(lock.fileno()):
+                    sleep(0.2)
+            remove(self.scratch)
+            self.scratch.mkdir()
+            try:
+                yield
+            finally:
+                remove(self.scratch)
+
+    def open(self, threads: int = 0) -> Connection:
+        """The warehouse, created or migrated as needed. Take a turn first."""
+        if not self.warehouse.exists():
+            # Built aside, so that a crash cannot leave a file that is half a database.
+            with connect(self.scratch / "new.duckdb") as connection:
+                _migrate(connection)
+            self.replace_warehouse(self.scratch / "new.duckdb")
+        try:
+            connection = connect(self.warehouse, threads)
+        except (duckdb.IOException, duckdb.ConnectionException) as error:
+            if "lock" not in str(error) and "configuration" not in str(error):
+                raise
+            raise BusyError(
+                f"Another program has {self.warehouse} open. Close it and run again. "
+                f"Queries belong on {self.published.name}, which never blocks a run."
+            ) from None
+        connection.execute("SET temp_directory = ?", [str(self.scratch / "spill")])
+        _migrate(connection)
+        return connection
+
+    def replace_warehouse(self, closed_file: Path) -> None:
+        closed_file.chmod(0o600)
+        self.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
+        swap_in(closed_file, self.warehouse)
+
+
+def connect(path: str | Path = ":memory:", threads: int = 0, read_only: bool = False) -> Connection:
+    """A quiet connection in UTC that never goes to the network for an extension."""
+    connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    if threads:
+        connection.execute("SET threads = ?", [threads])
+    return connection
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def swap_in(new: Path, live: Path) -> None:
+    """Replace a file in one step that also survives a power cut."""
+    flush(new)
+    new.replace(live)
+    flush(live.parent)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(folder: Path) -> None:
+
+    if folder.exists():
+        rmtree(folder)
+
+
+def _migrate(connection: Connection) -> None:
+    connection.execute("CREATE TABLE IF NOT EXISTS format AS SELECT 0 AS version")
+    [(version,)] = connection.sql("SELECT version FROM format").fetchall()
+    if version > FORMAT_VERSION:
+        connection.close()
+        raise MfrecError(
+            f"The warehouse has format {version}, and this mfrec knows up to {FORMAT_VERSION}. Upgrade it."
+        )
+    for number in range(version + 1, FORMAT_VERSION + 1):
+        steps = "".join(file.read_text() for file in sorted(MIGRATIONS.glob(f"{number:03}-*.sql")))
+        connection.execute(f"BEGIN; {steps}; UPDATE format SET version = {number}; COMMIT")
