@@ -1,0 +1,163 @@
+"""From a source's table to its events, with the rows that were filtered or rejected counted apart."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import islice, product
+
+import duckdb
+import polars as pl
+
+from mfcore.errors import InputError
+from mfcore.warehouse.ratings import query_frame
+from mfcore.warehouse.sources.columns import Columns, ask, choose_columns
+from mfcore.warehouse.sources.readers import Hints
+from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.warehouse.sources.table import Table
+from mfcore.warehouse.sources.values import as_ids, as_numbers, as_text, as_times, is_blank, is_rounded, typed
+from mfcore.warehouse.workspace import Connection
+
+_EVENTS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "value": pl.Float32, "time": pl.Int64})
+_REJECTS = pl.Schema({"line": pl.Int64, "reason": pl.String, "user_id": pl.String, "cell": pl.String})
+
+
+@dataclass
+class Cleaned:
+    events: pl.DataFrame = field(default_factory=_EVENTS.to_frame)
+    rejects: pl.DataFrame = field(default_factory=_REJECTS.to_frame)
+    columns: Columns | None = None
+    row_count: int = 0
+    filtered: int = 0
+    ends_mid_line: bool = False
+    ends_rejected: bool = False
+
+
+def hints_for(settings: SourceSettings) -> Hints:
+    named = settings.user_column, settings.item_column, settings.rating_column, settings.time_column
+    return Hints(settings.encoding, settings.delimiter, named)
+
+
+def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cleaned:
+    if whole.rows.is_empty():
+        return Cleaned()
+    columns = choose_columns(whole, settings)
+    table = whole.filter(meets_where(connection, whole, settings))
+    cells = pl.DataFrame({"line": table.lines, "fault": table.faults}).with_columns(
+        user_id=as_ids(table.rows[columns.user]),
+        item_id=as_ids(table.rows[columns.item]),
+        value=pl.lit(1, pl.Float32),
+        time=pl.lit(None, pl.Int64),
+    )
+    # Each check: what makes a row unusable, the reason, and the column whose cell a message may quote.
+    checks: list[tuple[pl.Series, str, str | None]] = []
+    for role, name in (("user", columns.user), ("item", columns.item)):
+        ids = cells[f"{role}_id"]
+        checks.append((ids.is_null(), f"no {role} id in {name}", None))
+        checks.append((is_rounded(ids), f"the {role} id in {name} was rounded to a form like 1.2E+15", None))
+    if columns.value:
+        values = as_numbers(table.rows[columns.value]).cast(pl.Float32)
+        is_unrated = _is_unrated(table.rows[columns.value], values, settings.unrated)
+        checks.append(
+            (
+                ~is_unrated & ~values.is_finite().fill_null(False),
+                f"{columns.value} is not a finite number",
+                columns.value,
+            )
+        )
+        if settings.scale:
+            low, high = pl.Series(settings.scale, dtype=pl.Float32)
+            checks.append(
+                (
+                    ~is_unrated & ~values.is_between(low, high),
+                    f"{columns.value} is outside the scale {low:g} to {high:g}",
+                    columns.value,
+                )
+            )
+        cells = cells.with_columns(value=values.set(is_unrated, 1 if columns.implicit else None))
+    if columns.time:
+        try:
+            times = as_times(table.rows[columns.time], settings.date_format)
+        except InputError as error:
+            raise InputError(f"{table.name}, column {columns.time}: {error}") from None
+        unread = times.is_null().arg_true()
+        is_bad = times.is_null().scatter(unread, ~is_blank(table.rows[columns.time].gather(unread)))
+        checks.append((is_bad, f"{columns.time} is not a time (see --date-format and --time-column)", columns.time))
+        cells = cells.with_columns(time=times)
+    is_rejected = table.faults.is_not_null()
+    for fails, _, _ in checks:
+        is_rejected |= fails.fill_null(False)
+    events, rejects = cells.select(_EVENTS.names()), _REJECTS.to_frame()
+    if is_rejected.any():
+        events, rejects = events.filter(~is_rejected), _describe(table, cells, checks, is_rejected.arg_true())
+    ends_rejected = bool(len(rejects)) and rejects["line"][-1] == whole.lines[-1]
+    return Cleaned(
+        events, rejects, columns, len(whole.rows), len(whole.rows) - len(table.rows), whole.ends_mid_line, ends_rejected
+    )
+
+
+def _is_unrated(cells: pl.Series, values: pl.Series, markers: list[str]) -> pl.Series:
+    if not markers:
+        return pl.repeat(False, len(cells), eager=True)
+    numbers = as_numbers(pl.Series(markers)).cast(pl.Float32).drop_nulls()
+    return values.is_in(numbers.implode()).fill_null(False) | as_text(cells).fill_null("").is_in(markers)
+
+
+def _describe(
+    table: Table, cells: pl.DataFrame, checks: list[tuple[pl.Series, str, str | None]], at: pl.Series
+) -> pl.DataFrame:
+    """Each rejected row with the first check that it fails."""
+    reasons, quoted = [pl.col("fault")], [pl.when(pl.col("fault").is_not_null()).then(pl.lit(""))]
+    for fails, reason, column in checks:
+        reasons.append(pl.when(fails[at]).then(pl.lit(reason)))
+        quoted.append(pl.when(fails[at]).then(as_text(table.rows[column][at]).fill_null("") if column else pl.lit("")))
+    # In a row that did not split properly, the user column may hold anything.
+    user_id = pl.when(pl.col("fault").is_null() & pl.col("item_id").is_not_null()).then("user_id")
+    return cells[at].select("line", reason=pl.coalesce(reasons), user_id=user_id, cell=pl.coalesce(quoted))
+
+
+def meets_where(connection: Connection, table: Table, settings: SourceSettings) -> pl.Series:
+    """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
+    if not settings.where.strip():
+        return pl.Series([True])
+    words = settings.where.lower().replace('""', '"')
+    used = [column for column in table.rows if re.search(rf"(?<!\w){re.escape(column.name.lower())}(?!\w)", words)]
+    # A column of digits may be meant as numbers (> 0) or as text (LIKE '5%'): the condition itself shows which.
+    forms = [(column, typed(column, settings.date_format)) for column in used or [table.rows.to_series()]]
+    failure = None
+    for choice in islice(product(("typed", "text", "lenient"), repeat=len(forms)), 250):
+        frame = pl.DataFrame(
+            exact.alias(raw.name)
+            if form == "typed"
+            else as_text(raw)
+            if form == "text"
+            else typed(raw, settings.date_format, lenient=True).alias(raw.name)
+            for form, (raw, exact) in zip(choice, forms, strict=True)
+        )
+        try:
+            kept = query_frame(connection, f"SELECT coalesce(({settings.where}\n)::BOOLEAN, false) FROM frame", frame)
+        except (duckdb.Error, pl.exceptions.PolarsError) as error:
+            failure = failure or re.sub(r"(?s)(string|value) ['\"].*", "a cell", str(error)).splitlines()[0]
+            continue
+        if kept.shape == (len(frame), 1):
+            return kept.to_series() | table.faults.is_not_null()
+    ask(
+        table,
+        f"--where cannot be applied ({failure})",
+        "Put names with spaces or dashes in double quotes, and text in single quotes",
+    )
+
+
+def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:
+    """Fail a load with too many rejects, or with one source that is mostly rejects."""
+    mostly_bad = {name: one for name, one in loads.items() if len(one.rejects) > len(one.events)}
+    for group in (loads, mostly_bad):
+        rejected = sum(len(one.rejects) for one in group.values())
+        total = rejected + sum(len(one.events) for one in group.values())
+        if rejected > limit * total:
+            name, worst = max(group.items(), key=lambda pair: len(pair[1].rejects))
+            reason = worst.rejects["reason"].mode().sort()[0]
+            line, _, _, cell = worst.rejects.filter(reason=reason).row(0)
+            raise InputError(
+                f"{rejected:,} of {total:,} rows cannot be used, which is over the {100 * limit:g}% that --max-rejected "
+                f"allows, so nothing was loaded. For example {name}, line {line}: {reason}{f' ({cell[:40]!r})' if cell else ''}. "
+                "Correct such rows, leave them out with --where, or raise --max-rejected."
+            )

@@ -1,0 +1,137 @@
+"""The way in: check sources quickly, load them in one transaction, and say what happened."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from mfcore.data.ratings import Ratings
+from mfcore.data.sample import sample
+from mfcore.errors import InputError
+from mfcore.warehouse.ratings import load_ratings, ratings_digest
+from mfcore.warehouse.sources.cleaning import hints_for, meets_where
+from mfcore.warehouse.sources.columns import choose_columns
+from mfcore.warehouse.sources.find import Source, find_sources
+from mfcore.warehouse.sources.items import item_columns, items_digest, read_items, store_items
+from mfcore.warehouse.sources.ledger import SAMPLE
+from mfcore.warehouse.sources.loading import Load
+from mfcore.warehouse.sources.readers import read_table
+from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.warehouse.sources.table import Table
+from mfcore.warehouse.workspace import Connection, connect
+
+MIN_RATINGS = 10
+
+
+@dataclass(frozen=True)
+class Loaded:
+    ratings: Ratings
+    is_sample: bool
+    ratings_key: str
+    items_key: str
+    notes: list[str] = field(default_factory=list)
+    added: int = 0
+    removed: int = 0
+    rejected: int = 0
+    filtered: int = 0
+
+
+def check_sources(settings: SourceSettings) -> None:
+    """Raise what the first rows of a few sources already show to be wrong."""
+    sources = find_sources(settings)
+    for source in sources[:2] + sources[2:][-1:]:
+        table = read_table(source, hints_for(settings), head_only=True)
+        if len(table.rows):
+            choose_columns(table, settings)
+            with connect() as connection:
+                meets_where(connection, table, settings)
+        elif len(sources) == 1 and not _was_skipped(source, table):
+            raise InputError(f"{source.name} has no rows of data.")
+    if settings.items and not (items := read_items(settings, head_only=True)).rows.is_empty():
+        item_columns(items, settings)
+
+
+def _was_skipped(source: Source, table: Table) -> bool:
+    return not table.rows.width and source.path is not None and source.path.stat().st_size > 1000
+
+
+def ingest(
+    connection: Connection,
+    settings: SourceSettings,
+    scratch: Path | None = None,
+    frames: Mapping[str, Any] = MappingProxyType({}),
+    accept: Callable[[Ratings], None] = lambda ratings: None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Loaded:
+    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
+    sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
+    items = read_items(settings) if settings.items else None
+    connection.begin()
+    try:
+        load = Load(connection, settings)
+        if not sources and not load.ledger.entries:
+            if items:
+                raise InputError("There is an items file, but no ratings. Name a source too.")
+            ratings, titles = sample()
+            sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
+            load = Load(connection, settings)
+        load.run(sources, progress)
+        progress(0.8)
+        notes = _notes(load, sources)
+        loaded = _enough(connection, load)
+        if items:
+            notes.append(store_items(connection, items, settings))
+            loaded = replace(loaded, items_key=items_digest(connection))
+        accept(loaded.ratings)
+    except BaseException:
+        connection.rollback()
+        raise
+    connection.commit()
+    progress(1.0)
+    return replace(
+        loaded, notes=notes, added=load.added, removed=load.removed, rejected=load.rejected, filtered=load.filtered
+    )
+
+
+def stored(connection: Connection) -> Loaded:
+    """What the warehouse holds now."""
+    ratings = load_ratings(connection)
+    is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
+    return Loaded(ratings, is_sample, ratings_digest(ratings), items_digest(connection))
+
+
+def _enough(connection: Connection, load: Load) -> Loaded:
+    loaded = stored(connection) if connection.sql("FROM keyed_events LIMIT 1").fetchall() else None
+    usable = int((loaded.ratings.values == loaded.ratings.values).sum()) if loaded else 0  # NaN is no rating.
+    if not loaded or usable < MIN_RATINGS:
+        filtered = f" --where left out {load.filtered:,} rows." if load.filtered else ""
+        raise InputError(
+            f"Too little to validate: there are {usable} usable ratings, and at least {MIN_RATINGS} are needed.{filtered}"
+        )
+    return loaded
+
+
+def _notes(load: Load, sources: list[Source]) -> list[str]:
+    names = {source.name for source in sources}
+    notes = [] if sources else ["No source was given, so the stored ratings are used, as they were read."]
+    for outcome, concerned in load.outcomes.items():
+        shown = (
+            concerned[0]
+            if len(concerned) == 1
+            else f"{len(concerned):,} sources, from {concerned[0]} to {Path(concerned[-1]).name}"
+        )
+        notes.append(f"{outcome}: {shown}.")
+    chosen = {
+        entry.columns: None for entry in load.ledger.entries if entry.columns and (entry.name in names or not names)
+    }
+    notes += [f"Columns: {columns}." for columns in list(chosen)[-5:]]
+    counts = {
+        "added": load.added,
+        "removed": load.removed,
+        "filtered out by --where": load.filtered,
+        "rejected (see the warehouse's rejects table)": load.rejected,
+    }
+    if any(counts.values()):
+        notes.append("Rows: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) + ".")
+    return notes

@@ -1,0 +1,68 @@
+"""JSON and JSON Lines as a table of text. Numbers keep their digits, which a long id needs."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import polars as pl
+
+from mfcore.errors import InputError
+from mfcore.warehouse.sources.table import Table
+
+_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False).decode
+
+
+def is_json_lines(text: str) -> bool:
+    lines = text[: 2**20].strip().split("\n", 5)[:5]
+    return len(lines) > 1 and any(line.startswith("{") and _record(line) for line in lines) and lines[0][0] != "["
+
+
+def read_json(name: str, text: str) -> Table:
+    records = _line_records(text) if is_json_lines(text) else _document_records(name, text)
+    frames, lines, faults = [], [], []
+    while batch := list(islice(records, 100_000)):
+        flat = [_flatten(record or {}) for _, record in batch]
+        keys = dict.fromkeys(key for record in flat for key in record) or {"": None}
+        frames.append(pl.DataFrame([pl.Series(key, [record.get(key) for record in flat], pl.String) for key in keys]))
+        lines += [line for line, _ in batch]
+        faults += ["not a JSON object" if record is None else None for _, record in batch]
+    table = Table.of(name, pl.concat(frames, how="diagonal") if frames else pl.DataFrame())
+    return Table(name, table.rows, pl.Series(lines, dtype=pl.Int64), pl.Series(faults, dtype=pl.String))
+
+
+def _record(line: str) -> dict[str, Any] | None:
+    try:
+        record = _decode(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _line_records(text: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    return ((number, _record(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def _document_records(name: str, text: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    try:
+        document = _decode(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON, or is cut short: {error}.") from None
+    if isinstance(document, dict):  # One record, or a wrapper such as {"data": [...]}.
+        lists = [
+            value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        document = lists[0] if len(lists) == 1 else [document]
+    return ((number, record if isinstance(record, dict) else None) for number, record in enumerate(document, 1))
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, str | None]:
+    flat: dict[str, str | None] = {}
+    for key, value in record.items():
+        if value is None or isinstance(value, str):
+            flat[prefix + key] = value
+        elif isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = json.dumps(value, ensure_ascii=False)
+    return flat
