@@ -12,7 +12,7 @@ from mfcore.errors import InputError
 UNKNOWN = -1
 
 
-def _as_series(ids: Any) -> pl.Series:
+def as_series(ids: Any) -> pl.Series:
     """Whole numbers stay numbers, as does a float column that holds nothing else. Anything else becomes text."""
     if not isinstance(ids, pl.Series):
         if hasattr(ids, "__array__"):
@@ -35,7 +35,7 @@ class Ids:
     @classmethod
     def factorise(cls, ids: Any) -> tuple["Ids", np.ndarray]:
         """The distinct ids, and each given id's row number."""
-        series = _as_series(ids)
+        series = as_series(ids)
         if series.has_nulls():
             raise InputError(f"The id at position {series.is_null().arg_max()} is missing.")
         if series.dtype.is_integer() and len(series):
@@ -59,12 +59,17 @@ class Ids:
         """The row number of each id, or UNKNOWN. 42 and "42" are one id."""
         if ids is self.values:
             return np.arange(len(self))
-        wanted, known = _as_series(ids).alias("id"), self.values
+        wanted, known = as_series(ids).alias("id"), self.values
         if wanted.dtype != known.dtype:
             common = pl.Int128 if wanted.dtype.is_integer() and known.dtype.is_integer() else pl.String
             wanted, known = wanted.cast(common), known.cast(common)
         found = wanted.to_frame().join(known.to_frame().with_row_index(), on="id", how="left", maintain_order="left")
         return found["index"].cast(pl.Int64).fill_null(UNKNOWN).to_numpy()
+
+    def including(self, ids: Any) -> "Ids":
+        """These ids and the given ones."""
+        more = as_series(ids).filter(self.find(ids) == UNKNOWN)
+        return Ids(pl.concat([self.values, more.cast(self.values.dtype)]).unique().sort()) if len(more) else self
 
     @cached_property
     def hashes(self) -> np.ndarray:

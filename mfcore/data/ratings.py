@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
-from mfcore.data.ids import Ids
+from mfcore.data.ids import UNKNOWN, Ids, mix
 from mfcore.data.rows import Rows
 from mfcore.errors import InputError
 from mfcore.threads import thread_budget
@@ -138,11 +138,26 @@ class Ratings:
             rows = kept.by_user
             has_user, has_item = rows.counts > 0, rows.column_counts > 0
             if not (has_user.all() and has_item.all()):
-                renumbered = (np.cumsum(has_item, dtype=np.uint32) - 1)[rows.indices]
-                rows = Rows(np.unique(rows.indptr), renumbered, rows.values, int(has_item.sum()))
+                rows = replace(rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum())), indptr=np.unique(rows.indptr))
                 kept = replace(kept, users=self.users[has_user], items=self.items[has_item], by_user=rows)
             self.derived["rated"] = None if kept is self else kept  # A cycle would keep the arrays alive.
         return self if self.derived["rated"] is None else self.derived["rated"]
+
+    def reindexed(self, users: Ids, items: Ids) -> "Ratings":
+        """The same entries in rows and columns for exactly these ids. Those of other ids go."""
+        if users is self.users and items is self.items:
+            return self
+        user_index = users.find(self.users.values)[self.by_user.row_of_entries()]
+        item_index = items.find(self.items.values)[self.by_user.indices]
+        keep = (user_index != UNKNOWN) & (item_index != UNKNOWN)
+        indices = (index[keep].astype(np.uint32) for index in (user_index, item_index))
+        times = None if self.times is None else self.times[keep]
+        return Ratings.from_indices(users, items, next(indices), next(indices), self.values[keep], times, self.implicit)
+
+    def fingerprints(self) -> np.ndarray:
+        """For each user, a number that changes when their entries do."""
+        entries = mix(self.items.hashes[self.by_user.indices] << 32 | np.nan_to_num(self.values, nan=np.inf).view(np.uint32))
+        return self.by_user.row_sums(entries, np.uint64)
 
     def to_frame(self) -> pl.DataFrame:
         columns = {

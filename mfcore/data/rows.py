@@ -81,6 +81,11 @@ class Rows:
         entries = np.repeat(self.indptr[rows] - indptr[:-1], self.counts[rows]) + np.arange(indptr[-1])
         return Rows(indptr, self.indices[entries], self.values[entries], self.columns)
 
+    def renumbered(self, column_of: np.ndarray, columns: int) -> "Rows":
+        """Column c becomes column_of[c], or goes if that is negative. Entries keep their order."""
+        kept = self if column_of.min(initial=0) >= 0 else self.select((column_of >= 0)[self.indices])
+        return Rows(kept.indptr, column_of.astype(np.uint32)[kept.indices], kept.values, columns)
+
     def row_sums(self, entries: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         sums: np.ndarray = np.zeros(len(self), dtype)
         sums[self.counts > 0] = np.add.reduceat(entries, self.indptr[:-1][self.counts > 0], dtype=dtype)

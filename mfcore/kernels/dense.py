@@ -7,11 +7,11 @@ from mfcore.threads import map_slices
 ROWS_PER_JOB = 4096
 
 
-def times(tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def times(tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None, rows_per_job: int = ROWS_PER_JOB) -> np.ndarray:
     """tall @ small, in float32."""
-    small = small.astype(np.float32)
+    small = small.astype(np.float32, copy=False)
     result = np.empty((len(tall), small.shape[1]), np.float32) if out is None else out
-    map_slices(lambda rows: np.matmul(tall[rows], small, out=result[rows]), len(tall), ROWS_PER_JOB)
+    map_slices(lambda rows: np.matmul(tall[rows], small, out=result[rows]), len(tall), rows_per_job)
     return result
 
 
@@ -44,3 +44,21 @@ def principal_factors(
     u, strengths, vt = np.linalg.svd((grams[0] @ to_left).T @ (grams[1] @ to_right))
     root = np.sqrt(strengths[:rank])
     return times(left, to_left @ u[:, :rank] * root), times(right, to_right @ vt[:rank].T * root)
+
+
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """Invert a positive definite float32 matrix in place, by halves.
+
+    LAPACK's own routine is one long call on one thread. This is nearly all products, which the budget shares out.
+    """
+    half = len(matrix) // 2
+    if half < 64:
+        matrix[:] = np.linalg.inv(matrix)
+        return matrix
+    top, corner, bottom = matrix[:half, :half], matrix[:half, half:], matrix[half:, half:]
+    solved = times(inverse(top), corner, rows_per_job=512)
+    bottom -= times(corner.T, solved, rows_per_job=512)
+    corner[:] = -times(solved, inverse(bottom), rows_per_job=512)
+    top -= times(corner, solved.T, rows_per_job=512)
+    matrix[half:, :half] = corner.T
+    return matrix

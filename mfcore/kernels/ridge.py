@@ -11,7 +11,6 @@ CONSTANT, PER_RATING, TYPICAL_SQUARE, ROOT_CONSTANT = 0, 1, 2, 3
 # Ratings handled at once: their factors stay in the first-level cache between the two loops over them.
 TILE = 48
 LOOK_AHEAD = 12
-SETTLED = np.float32(1e-12)
 
 
 @inlined
@@ -34,19 +33,20 @@ def solve_rows(
     lanes: Lanes, start: int, stop: int, indptr: Array, indices: Array, targets: Array, confidence: Array,
     design: Array, other_bias: Array, other_weight: Array,
     factors: Array, bias: Array, weight: Array, squared_error: Array,
-    factor_mean: Array, bias_mean: Array, prior: Array, bias_constant: np.float32, bias_per_rating: np.float32,
-    noise: Array, steps: int,
+    factor_mean: Array, prior: Array, bias_constant: np.float32, bias_per_rating: np.float32,
+    noise: Array, steps: int, tolerance: np.float32,
 ) -> None:  # fmt: skip
     """Move factors[r] = x and bias[r] = b, for rows start..stop with n entries j each, towards the minimum of
 
         sum_j w_j (targets_j - other_bias_j - b - x . design_j)^2
         + sum_k (prior[CONSTANT, k] + n prior[PER_RATING, k]) (x_k - factor_mean[r, k])^2
-        + (bias_constant + n bias_per_rating) (b - bias_mean[r])^2,     w_j = weight[r] other_weight_j confidence_j
+        + (bias_constant + n bias_per_rating) b^2,     w_j = weight[r] other_weight_j confidence_j
 
     design: (columns, width). factors: (rows, width). prior[TYPICAL_SQUARE], the mean of design^2, preconditions.
-    confidence (entries,), the means and noise may be empty, for 1, 0 and none. A negative bias_constant holds b.
-    With noise, a pool of standard normals whose length is a power of two plus the width, the targets and the means are
-    perturbed so that the minimum is a draw from the posterior.
+    confidence (entries,), factor_mean and noise may be empty, for 1, 0 and none. A negative bias_constant holds b.
+    With noise, a pool of standard normals whose length is a power of two plus the width, the targets and the mean are
+    perturbed so that the minimum is a draw from the posterior (with b held).
+    A row stops after `steps`, or once its squared residual has fallen to `tolerance` of where it began.
     squared_error[r] gets the row's sum of other_weight_j error_j^2 before the move.
     """
     zero, tiny = np.float32(0), np.float32(1e-20)
@@ -66,10 +66,9 @@ def solve_rows(
 
         # The residual, g and gb, is minus half the gradient.
         g = penalty * ((load(factor_mean, r, lanes) if len(factor_mean) else filled(0, lanes)) - x)
-        gb = bias_penalty * ((bias_mean[r] if len(bias_mean) else zero) - b)
+        gb = -bias_penalty * b
         if len(noise):
             g = g + load(prior, ROOT_CONSTANT, lanes) * load(noise[drawn:], 0, lanes)
-            gb += np.sqrt(bias_penalty) * noise[drawn + width]
         total_weight, error_sum = zero, zero
         for at in range(0, n, TILE):
             count = min(TILE, n - at)
@@ -82,7 +81,7 @@ def solve_rows(
                 w = weight[r] * other_weight[j] * (confidence[entry] if len(confidence) else np.float32(1))
                 pull = w * error
                 if len(noise):
-                    pull += np.sqrt(w) * noise[np.uint64((drawn + width + 1 + at + t) & pool_mask)]
+                    pull += np.sqrt(w) * noise[np.uint64((drawn + width + at + t) & pool_mask)]
                 weights[np.uint64(at + t)], tile[t] = w, pull
                 total_weight += w
                 gb += pull
@@ -93,7 +92,7 @@ def solve_rows(
         bias_scale = zero if bias_constant < 0 else np.float32(1) / (bias_penalty + total_weight + tiny)
         d, db = scale * g, bias_scale * gb
         size = dot(g, d) + gb * db
-        negligible = SETTLED * size + tiny
+        negligible = tolerance * size + tiny
         for step in range(steps):
             if size <= negligible:
                 break

@@ -45,3 +45,19 @@ def multiply(
         for entry in range(indptr[r], indptr[r + 1]):
             total = total + values[np.uint64(entry)] * load(dense, indices[np.uint64(entry)], lanes)
         store(out, r - start, total)
+
+
+@kernel
+def add_cooccurrences(
+    start: int, stop: int, item_indptr: Array, item_users: Array, item_values: Array,
+    user_indptr: Array, user_items: Array, user_values: Array, out: Array,
+) -> None:  # fmt: skip
+    """Add rows start..stop of the lower triangle of X' X to out (items, items). X comes by item and, sorted, by user."""
+    for i in range(start, stop):
+        for entry in range(item_indptr[i], item_indptr[i + 1]):
+            u, value = item_users[entry], item_values[entry]
+            for other in range(user_indptr[u], user_indptr[u + 1]):
+                j = user_items[np.uint64(other)]
+                if j > i:
+                    break
+                out[np.uint64(i), j] += value * user_values[np.uint64(other)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfcore.data.centring import BIAS_SHRINKAGE, shrunken_biases
 from mfcore.kernels.simd import padded_zeros
-from mfcore.models.ridge import Prior, Side
+from mfcore.models.ridge import Penalty, Side
 from mfcore.models.trainer import Amount, Problem, RatingTrainer, State
 
 
@@ -25,5 +25,5 @@ class Baseline(RatingTrainer):
         errors = rows.values - np.repeat(users.bias, rows.counts) - items.bias[rows.indices]
         yield State(users, items, 1, float(np.square(errors).mean(dtype=np.float64)), 1.0)
 
-    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Prior:
-        return Prior(1.0, bias_precision=self.shrinkage)
+    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Penalty:
+        return Penalty(1.0, bias_constant=self.shrinkage)

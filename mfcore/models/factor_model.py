@@ -9,7 +9,7 @@ import polars as pl
 from mfcore.data.ids import UNKNOWN, Ids, take_rows
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import products
-from mfcore.models.ridge import Prior
+from mfcore.models.ridge import Penalty, Prior
 
 
 class Round(NamedTuple):
@@ -32,8 +32,8 @@ class FactorModel:
     user_factors: np.ndarray
     item_factors: np.ndarray
     scale: tuple[float, float]  # The lowest and the highest rating.
-    user_prior: Prior
-    item_prior: Prior
+    user_prior: Penalty | Prior  # What fold-in assumes of a new row.
+    item_prior: Penalty | Prior
     history: tuple[Round, ...] = ()
     rounds: int = 0  # The round of the history that this model is from.
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from mfcore.data.rows import Rows
 from mfcore.kernels import sgd
 from mfcore.kernels.simd import lanes_of
-from mfcore.models.ridge import HELD, Prior, Side
+from mfcore.models.ridge import HELD, Penalty, Side
 from mfcore.models.trainer import Amount, Auto, Count, PenalisedTrainer, Problem, State
 from mfcore.threads import balanced_edges, map_rows, parallel_map
 
@@ -64,17 +64,17 @@ class FunkSVD(GradientTrainer):
         users.bias, items.bias = (table[:, sgd.BIAS] for table in tables)
         grid = Grid(rows, problem.random)
         for step, done in self.steps(problem):
-            loss = grid.epoch(users, items, tables, step, np.float32(0 if penalty.bias_precision == HELD else step))
+            loss = grid.epoch(users, items, tables, step, np.float32(0 if penalty.bias_constant == HELD else step))
             yield State(users, items, self.factors, loss, done)
             if self.is_close_enough(problem, loss):
                 return
 
 
-def scalars(penalty: Prior, counts: np.ndarray) -> np.ndarray:
+def scalars(penalty: Penalty, counts: np.ndarray) -> np.ndarray:
     """Each row's bias, at 0, and the share of its penalties that each of its ratings bears."""
     table = np.zeros((len(counts), 4), np.float32)
-    table[:, sgd.FACTOR_PENALTY] = penalty.per_rating + penalty.precision / counts
-    table[:, sgd.BIAS_PENALTY] = penalty.bias_per_rating + penalty.bias_precision / counts
+    table[:, sgd.FACTOR_PENALTY] = penalty.per_rating + penalty.constant / counts
+    table[:, sgd.BIAS_PENALTY] = penalty.bias_per_rating + penalty.bias_constant / counts
     return table
 
 

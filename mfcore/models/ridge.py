@@ -8,11 +8,11 @@ import scipy.linalg
 from mfcore.data.rows import Rows
 from mfcore.kernels import ridge
 from mfcore.kernels.dense import gram, times
-from mfcore.kernels.simd import lanes_of, padded, padded_zeros
+from mfcore.kernels.simd import lanes_of, padded_zeros
 from mfcore.threads import map_rows
 
-HELD = -1.0  # As a bias precision: the bias does not move.
-_NONE = np.empty(0, np.float32)
+HELD = -1.0  # As a bias constant: the bias does not move.
+_NONE, _NO_MEAN = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
 
 @dataclass(eq=False)
@@ -39,29 +39,35 @@ class Side:
         return np.ones_like(self.bias) if self.weight is None else self.weight
 
 
+@dataclass(frozen=True)
+class Penalty:
+    """On a row with n ratings: (constant + n per_rating) |factors|^2 + (bias_constant + n bias_per_rating) bias^2."""
+
+    constant: float
+    per_rating: float = 0.0
+    bias_constant: float = HELD
+    bias_per_rating: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The penalty on a row with n ratings, factors x and bias b, beside its sum of squared errors:
+    """The penalty (x - mean)' precision (x - mean), where x is a row's factors, followed by its bias unless that is held.
 
-        (x - mean)' (precision + n per_rating) (x - mean) + (bias_precision + n bias_per_rating) (b - bias_mean)^2
-
-    precision is a number or a matrix; per_rating goes only with a number. Means are for all rows, or one for each.
+    There is one mean for all rows, or one for each.
     """
 
-    precision: float | np.ndarray
-    per_rating: float = 0.0
-    bias_precision: float = HELD
-    bias_per_rating: float = 0.0
+    precision: np.ndarray
     mean: np.ndarray | None = None
-    bias_mean: float | np.ndarray = 0.0
+    has_bias: bool = True
 
 
 def solve(
     rows: Rows,
     side: Side,
     other: Side,
-    prior: Prior,
+    prior: Penalty | Prior,
     steps: int,
+    tolerance: float = 1e-12,
     confidence: np.ndarray = _NONE,
     random: np.random.Generator | None = None,
 ) -> np.ndarray:
@@ -69,46 +75,48 @@ def solve(
 
     Returns each row's sum of squared errors from before the steps.
     """
-    width = side.factors.shape[1]
-    factors, design, mean = side.factors, other.factors, prior.mean
-    terms = padded_zeros(4, width)
     popularity = rows.column_counts / max(len(rows.indices), 1)
-    basis = None
-    if isinstance(prior.precision, np.ndarray):
-        # In this basis the prior is the identity and the average row's system is diagonal, so few steps suffice.
-        k = len(prior.precision)
-        squares, basis = scipy.linalg.eigh(gram(design[:, :k], weights=popularity), prior.precision)
-        into_basis = prior.precision @ basis
-        factors, design = _rotated(factors, into_basis), _rotated(design, basis)
-        mean = None if mean is None else _rotated(np.atleast_2d(mean), into_basis)
-        terms[ridge.CONSTANT], terms[ridge.TYPICAL_SQUARE, :k] = 1, np.maximum(squares, 0)
-    else:
-        sample = slice(None, None, len(design) // 4096 + 1)
-        terms[ridge.CONSTANT], terms[ridge.PER_RATING] = prior.precision, prior.per_rating
-        terms[ridge.TYPICAL_SQUARE] = np.average(np.square(design[sample]), axis=0, weights=popularity[sample] + 1e-12)
-        mean = None if mean is None else padded(np.atleast_2d(mean))
-    terms[ridge.ROOT_CONSTANT] = np.sqrt(terms[ridge.CONSTANT])
 
-    squared_error = np.empty(len(rows), np.float32)
-    if mean is not None and len(mean) != len(rows):
-        mean = np.repeat(mean, len(rows), axis=0)
-    arguments = (
-        *(rows.indptr, rows.indices, rows.values, confidence, design, other.bias, other.weights()),
-        *(factors, side.bias, side.weights(), squared_error, terms[:0] if mean is None else mean),
-        *(np.full(len(rows), prior.bias_mean, np.float32), terms),
-        *(np.float32(prior.bias_precision), np.float32(prior.bias_per_rating)),
-        _NONE if random is None else random.standard_normal(_pool_size(rows) + width, np.float32),
-        steps,
-    )
-    map_rows(lambda start, stop: ridge.solve_rows(lanes_of(design), start, stop, *arguments), rows.indptr)
-    if basis is not None:
-        times(factors[:, :k], basis.T, out=side.factors[:, :k])
+    def run(own: Side, design: np.ndarray, squares: np.ndarray, mean: np.ndarray, penalty: Penalty) -> np.ndarray:
+        terms = padded_zeros(4, design.shape[1])
+        terms[ridge.CONSTANT], terms[ridge.ROOT_CONSTANT] = penalty.constant, np.sqrt(penalty.constant)
+        terms[ridge.PER_RATING], terms[ridge.TYPICAL_SQUARE, : len(squares)] = penalty.per_rating, squares
+        squared_error = np.empty(len(rows), np.float32)
+        arguments = (
+            *(rows.indptr, rows.indices, rows.values, confidence, design, other.bias, other.weights()),
+            *(own.factors, own.bias, side.weights(), squared_error, mean, terms),
+            *(np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating)),
+            _NONE if random is None else random.standard_normal(_pool_size(rows) + design.shape[1], np.float32),
+            *(steps, np.float32(tolerance)),
+        )
+        map_rows(lambda start, stop: ridge.solve_rows(lanes_of(design), start, stop, *arguments), rows.indptr)
+        return squared_error
+
+    if isinstance(prior, Penalty):
+        sample = slice(None, None, len(other.bias) // 4096 + 1)
+        squares = np.average(np.square(other.factors[sample]), axis=0, weights=popularity[sample] + 1e-12)
+        return run(side, other.factors, squares, _NO_MEAN, prior)
+
+    # Change to the basis in which the prior is the identity and the average row's system is diagonal: few steps suffice.
+    k = len(prior.precision) - prior.has_bias
+    design, current = other.factors[:, :k], side.factors[:, :k]
+    if prior.has_bias:
+        design, current = np.column_stack([design, np.ones_like(other.bias)]), np.column_stack([current, side.bias])
+    squares, basis = scipy.linalg.eigh(gram(design, weights=popularity), prior.precision, check_finite=False)
+    into_basis = prior.precision @ basis
+    own = Side(_rotated(current, into_basis), np.zeros_like(side.bias) if prior.has_bias else side.bias)
+    mean = _NO_MEAN if prior.mean is None else _rotated(np.broadcast_to(prior.mean, current.shape), into_basis)
+    squared_error = run(own, _rotated(design, basis), np.maximum(squares, 0), mean, Penalty(1.0))
+    solution = times(own.factors[:, : len(basis)], basis.T)
+    side.factors[:, :k] = solution[:, :k]
+    if prior.has_bias:
+        side.bias[:] = solution[:, k]
     return squared_error
 
 
 def _rotated(matrix: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     out = padded_zeros(len(matrix), len(rotation))
-    times(matrix[:, : len(rotation)], rotation, out=out[:, : len(rotation)])
+    times(matrix, rotation, out=out[:, : len(rotation)])
     return out
 
 

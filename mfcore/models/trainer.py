@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from mfcore.data.centring import Centred, Centring, centre
+from mfcore.data.centring import BIAS_SHRINKAGE, Centred, Centring, centre
 from mfcore.data.ratings import Ratings
 from mfcore.errors import InputError, TrainingError
 from mfcore.kernels.dense import gram
 from mfcore.models.factor_model import FactorModel, Round
-from mfcore.models.ridge import HELD, Prior, Side
+from mfcore.models.ridge import HELD, Penalty, Prior, Side
 from mfcore.options import Options
 from mfcore.threads import thread_budget
 
@@ -27,6 +27,8 @@ Progress = Callable[[float], None]  # Told the share of the work that is done.
 
 # Early stopping watches at most about this many validation ratings.
 WATCHED_RATINGS = 200_000
+# Predicting nothing at all has a loss of 1.
+DIVERGED_LOSS = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +81,14 @@ class RatingTrainer(Options):
         """How many rounds in a row may fail to lower the validation error."""
         return 2
 
-    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Prior:
-        """What fold-in assumes of a new row, in the units of `Centred`. By default: that it is like the others."""
-        weights = np.sqrt(counts) / np.sqrt(counts).sum()
-        factors, noise = side.factors, max(loss, 0.05)
-        mean, bias_mean = weights.astype(np.float32) @ factors, float(weights @ side.bias)
-        covariance = gram(factors - mean, weights=weights)
-        covariance += (1e-3 * covariance.diagonal().mean() + 1e-9) * np.eye(len(mean))
-        bias_precision = noise / max(weights @ np.square(side.bias - bias_mean), 0.01)
-        return Prior(noise * np.linalg.inv(covariance), 0.0, float(bias_precision), 0.0, mean, bias_mean)
+    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Penalty | Prior:
+        """What fold-in assumes of a new row, in the ratings' units. By default: that it is like the others."""
+        spread, weights = problem.centred.spread, np.sqrt(counts) / np.sqrt(counts).sum()
+        rows = np.column_stack([side.factors, side.bias])
+        mean = weights.astype(np.float32) @ rows
+        covariance = gram(rows - mean, weights=weights)
+        covariance += np.diag([1e-4 * spread] * side.factors.shape[1] + [1e-2 * spread**2])
+        return Prior(max(loss, 0.05 * spread**2) * np.linalg.inv(covariance), mean)
 
     def fit(
         self,
@@ -108,7 +109,7 @@ class RatingTrainer(Options):
             history: list[Round] = []
             best, best_error = None, np.inf
             for number, state in enumerate(self.rounds(problem), 1):
-                self._check_finite(state.loss, number)
+                self._check(np.isfinite(state.loss), number)
                 model = self._model(problem, state, number) if error_of else None
                 error = error_of(model) if error_of and model else None
                 history.append(Round(number, state.loss * problem.centred.spread**2, error))
@@ -120,7 +121,8 @@ class RatingTrainer(Options):
                     break
             model = best or self._model(problem, state, number)
             parts = (model.user_factors, model.item_factors, model.user_bias, model.item_bias)
-            self._check_finite(sum(float(np.vdot(part, part)) for part in parts), number)
+            is_finite = all(np.isfinite(part).all() for part in parts)
+            self._check(is_finite and state.loss < DIVERGED_LOSS, number)
             return self._with_priors(replace(model, history=tuple(history)), problem)
 
     def _problem(self, ratings: Ratings, strength: float) -> Problem:
@@ -131,8 +133,8 @@ class RatingTrainer(Options):
             raise InputError(f"{self.name} needs timestamps, and the ratings have none.")
         return Problem(rated, centre(rated, self.centring), np.random.default_rng(self.seed), strength)
 
-    def _check_finite(self, value: float, number: int) -> None:
-        if not np.isfinite(value):
+    def _check(self, is_sound: bool, number: int) -> None:
+        if not is_sound:
             raise TrainingError(
                 f"{self.name} diverged in round {number}: lower its learning rate or raise its penalty."
             )
@@ -149,40 +151,26 @@ class RatingTrainer(Options):
             root * state.users.factors[:, : state.factors],
             root * state.items.factors[:, : state.factors],
             ratings.scale,
-            Prior(0.0),
-            Prior(0.0),
+            Penalty(0.0),
+            Penalty(0.0),
             rounds=number,
         )
 
     def _with_priors(self, model: FactorModel, problem: Problem) -> FactorModel:
-        rows, spread = problem.centred.by_user, problem.centred.spread
-        root = np.float32(np.sqrt(spread))
-        loss = model.history[model.rounds - 1].loss / spread**2
-
-        def in_rating_units(factors: np.ndarray, bias: np.ndarray, counts: np.ndarray) -> Prior:
-            prior = self.prior(problem, loss, Side(factors / root, bias / spread), counts)
-            return replace(
-                prior,
-                precision=prior.precision * spread,
-                per_rating=prior.per_rating * spread,
-                mean=None if prior.mean is None else prior.mean * root,
-                bias_mean=prior.bias_mean * spread,
-            )
-
+        rows, loss = problem.centred.by_user, model.history[model.rounds - 1].loss
         return replace(
             model,
-            user_prior=in_rating_units(model.user_factors, model.user_bias, rows.counts),
-            item_prior=in_rating_units(model.item_factors, model.item_bias, rows.column_counts),
+            user_prior=self.prior(problem, loss, Side(model.user_factors, model.user_bias), rows.counts),
+            item_prior=self.prior(problem, loss, Side(model.item_factors, model.item_bias), rows.column_counts),
         )
 
 
 class PenalisedTrainer(RatingTrainer):
     """A trainer that minimises the squared error plus an L2 penalty."""
 
-    # On standardised ratings. The constants keep rows with few ratings from overfitting.
+    # On standardised ratings. The constant keeps rows with few ratings from overfitting.
     auto_per_rating: ClassVar[float] = 0.03
     auto_constant: ClassVar[float] = 8.0
-    auto_bias_constant: ClassVar[float] = 3.0
 
     factors: Factors = 64
     """The length of each user's and item's vector."""
@@ -195,19 +183,21 @@ class PenalisedTrainer(RatingTrainer):
     def is_tunable(self) -> bool:
         return self.regularization == "auto"
 
-    def penalty(self, problem: Problem) -> Prior:
+    def penalty(self, problem: Problem) -> Penalty:
+        """In the units of `Centred`."""
         if self.regularization == "auto":
             constant, per_rating = problem.strength * self.auto_constant, problem.strength * self.auto_per_rating
-            prior = Prior(constant, per_rating, self.auto_bias_constant)
+            penalty = Penalty(constant, per_rating, BIAS_SHRINKAGE)
         else:
             # Factors scale with the root of the spread, but biases with the spread itself, as the errors do.
-            prior = Prior(0.0, self.regularization / problem.centred.spread, 0.0, self.regularization)
-        return prior if self.biases else replace(prior, bias_precision=HELD, bias_per_rating=0.0)
+            penalty = Penalty(0.0, self.regularization / problem.centred.spread, 0.0, self.regularization)
+        return penalty if self.biases else replace(penalty, bias_constant=HELD, bias_per_rating=0.0)
 
-    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Prior:
-        prior = self.penalty(problem)
-        is_shifted = not self.biases and side.bias.any()  # Centring gave these rows a bias, so new ones need one too.
-        return replace(prior, bias_precision=self.auto_bias_constant) if is_shifted else prior
+    def prior(self, problem: Problem, loss: float, side: Side, counts: np.ndarray) -> Penalty | Prior:
+        penalty, spread = self.penalty(problem), problem.centred.spread
+        if not self.biases and side.bias.any():  # Centring gave these rows a bias, so new ones need one too.
+            penalty = replace(penalty, bias_constant=BIAS_SHRINKAGE)
+        return replace(penalty, constant=penalty.constant * spread, per_rating=penalty.per_rating * spread)
 
 
 def _watcher(ratings: Ratings, validation: Ratings) -> Callable[[FactorModel], float]:

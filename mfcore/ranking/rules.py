@@ -1,0 +1,39 @@
+"""What may be recommended, and to whom."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mfcore.data.ids import UNKNOWN, Ids
+from mfcore.data.ratings import Ratings
+from mfcore.data.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    block: Any = ()  # Item ids that are never listed.
+    allow: Any = None  # If given, the only item ids that are listed.
+    exclude: pl.DataFrame | None = None  # Pairs of user_id and item_id that are not listed.
+    keep_seen: bool = False  # Whether a list may hold what its user has already rated or picked.
+
+    def allowed(self, items: Ids) -> np.ndarray:
+        """A mask of the items."""
+        mask = np.full(len(items) + 1, self.allow is None)  # UNKNOWN lands on the spare last place.
+        if self.allow is not None:
+            mask[items.find(self.allow)] = True
+        mask[items.find(self.block)] = False
+        return mask[:-1]
+
+    def barred(self, ratings: Ratings) -> Rows:
+        """For each user, the items that their list must not hold."""
+        shape = len(ratings.users), len(ratings.items)
+        seen = Rows.empty(*shape) if self.keep_seen else ratings.by_user
+        if self.exclude is None:
+            return seen
+        users, items = ratings.users.find(self.exclude["user_id"]), ratings.items.find(self.exclude["item_id"])
+        is_known = (users != UNKNOWN) & (items != UNKNOWN)
+        rows = np.append(seen.row_of_entries(), users[is_known].astype(np.uint32))
+        columns = np.append(seen.indices, items[is_known].astype(np.uint32))
+        return Rows.group(rows, columns, np.ones(len(rows), np.float32), shape)

@@ -1,0 +1,65 @@
+"""Which items are alike: for similar items, and for the reason behind a recommendation."""
+
+import numpy as np
+
+from mfcore.data.ratings import Ratings
+from mfcore.data.rows import Rows
+from mfcore.data.signal import Signal
+from mfcore.kernels import top
+from mfcore.models.implicit_als import ImplicitALS
+from mfcore.ranking.recommender import Recommender
+from mfcore.ranking.scan import Lists, best_products
+from mfcore.threads import map_rows
+
+# Who picks an item says more about its kind than how they rate it.
+SHARE_OF_RATINGS = 0.4
+# An item with this many users counts half as similar as its factors say. It is less where no item has many.
+HALF_TRUST = 10
+# Neighbours come from the most picked items, so many that all pairs stay within this.
+MOST_PAIRS = 2_500_000_000
+
+
+class Likeness:
+    """The cosine between items' factors in both models, discounted for items that few users know."""
+
+    def __init__(self, recommender: Recommender, ratings: Ratings) -> None:
+        self.recommender, self.ratings = recommender, ratings
+        self.counts = ratings.by_user.column_counts
+        parts = []
+        if (rating := recommender.rating) and rating.item_factors.any():
+            typical = np.average(rating.item_factors, axis=0, weights=self.counts).astype(np.float32)
+            parts.append(_unit(rating.item_factors - typical) * SHARE_OF_RATINGS**0.5)
+        if recommender.interest and recommender.interest.item_factors.any():
+            parts.append(_unit(recommender.interest.item_factors) * (1 - SHARE_OF_RATINGS) ** 0.5)
+        self.directions = _unit(np.hstack(parts or [ImplicitALS().at_strength(0.1).fit(ratings).item_factors]))
+        trust = self.counts / (self.counts + min(HALF_TRUST, self.counts.max() / 4))
+        self.trusted = self.directions * trust[:, None].astype(np.float32)
+
+    def similar_items(self, n: int) -> Lists:
+        """Each item's n nearest others among those that the rules allow."""
+        count = len(self.counts)
+        allowed = self.recommender.rules.allowed(self.ratings.items)
+        allowed[np.argsort(-self.counts * allowed, kind="stable")[max(MOST_PAIRS // count, n + 1) :]] = False
+        itself = Rows(np.arange(count + 1), np.arange(count, dtype=np.uint32), np.ones(count, np.float32), count)
+        return best_products(self.directions, self.trusted, np.zeros(count, np.float32), n, allowed, itself)
+
+    def reasons(self, lists: Lists) -> np.ndarray:
+        """For each entry of all users' lists, the nearest item that the user liked, or EMPTY.
+
+        Liked means rated above the mean. For a user with no such rating, it is the best that they gave.
+        """
+        liked = Signal.of(self.ratings).by_user
+        if not self.ratings.implicit:
+            rows = self.ratings.by_user
+            values = np.nan_to_num(rows.values, nan=-np.inf)
+            best = np.repeat(np.maximum.reduceat(values, rows.indptr[:-1][rows.counts > 0]), rows.counts[rows.counts > 0])
+            liked = rows.select((values > self.ratings.mean) | (values == best))
+        out = np.empty_like(lists.items)
+        arrays = (lists.items, liked.indptr, liked.indices, self.trusted, out)
+        map_rows(lambda start, stop: top.closest_in_history(start, stop, *arrays), liked.indptr * lists.items.shape[1])
+        return out
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.ascontiguousarray(vectors / np.maximum(lengths, np.float32(1e-18)))
