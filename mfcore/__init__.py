@@ -1,0 +1,23 @@
+"""The engine of mfrec. Names load on first use, so that reading published tables never waits for Numba."""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "data.ratings": ["Ratings"],
+    "data.split": ["split"],
+    "errors": ["InputError", "MfrecError", "TrainingError"],
+    "models.catalogue": ["ALS", "EASE", "Baseline", "BayesianALS", "FunkSVD", "ImplicitALS", "Popular"],
+    "models.factor_model": ["FactorModel"],
+    "ranking.recommender": ["Recommender"],
+    "ranking.rules": ["Rules"],
+    "threads": ["thread_budget"],
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'mfcore' has no attribute {name!r}")
+    return getattr(import_module(f"mfcore.{_MODULE_OF[name]}"), name)

@@ -1,6 +1,17 @@
 """The base of every settings class."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
+
+
+def _describe_defaults(schema: dict[str, Any]) -> None:
+    """Move defaults into the descriptions. A form submits any default as a choice, which would override the file."""
+    schema.pop("description", None)
+    for field in schema["properties"].values():
+        if (default := field.pop("default", "")) not in ("", []) and not isinstance(default, dict):
+            shown = ", ".join(default) if isinstance(default, list) else default
+            field["description"] = f"{field.get('description', '')} Default: {shown}."
 
 
 class Options(BaseModel):
@@ -13,4 +24,5 @@ class Options(BaseModel):
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
         defer_build=True,
+        json_schema_extra=_describe_defaults,
     )

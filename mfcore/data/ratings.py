@@ -138,7 +138,9 @@ class Ratings:
             rows = kept.by_user
             has_user, has_item = rows.counts > 0, rows.column_counts > 0
             if not (has_user.all() and has_item.all()):
-                rows = replace(rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum())), indptr=np.unique(rows.indptr))
+                rows = replace(
+                    rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum())), indptr=np.unique(rows.indptr)
+                )
                 kept = replace(kept, users=self.users[has_user], items=self.items[has_item], by_user=rows)
             self.derived["rated"] = None if kept is self else kept  # A cycle would keep the arrays alive.
         return self if self.derived["rated"] is None else self.derived["rated"]
@@ -156,7 +158,9 @@ class Ratings:
 
     def fingerprints(self) -> np.ndarray:
         """For each user, a number that changes when their entries do."""
-        entries = mix(self.items.hashes[self.by_user.indices] << 32 | np.nan_to_num(self.values, nan=np.inf).view(np.uint32))
+        entries = mix(
+            self.items.hashes[self.by_user.indices] << 32 | np.nan_to_num(self.values, nan=np.inf).view(np.uint32)
+        )
         return self.by_user.row_sums(entries, np.uint64)
 
     def to_frame(self) -> pl.DataFrame:

@@ -86,6 +86,12 @@ class Rows:
         kept = self if column_of.min(initial=0) >= 0 else self.select((column_of >= 0)[self.indices])
         return Rows(kept.indptr, column_of.astype(np.uint32)[kept.indices], kept.values, columns)
 
+    def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Whether there is an entry at each of these places. The matrix's rows must be sorted."""
+        keys = np.append(np.repeat(np.arange(len(self)) * self.columns, self.counts) + self.indices, 2**62)
+        wanted = rows.astype(np.int64) * self.columns + columns
+        return keys[np.searchsorted(keys, wanted)] == wanted
+
     def row_sums(self, entries: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         sums: np.ndarray = np.zeros(len(self), dtype)
         sums[self.counts > 0] = np.add.reduceat(entries, self.indptr[:-1][self.counts > 0], dtype=dtype)

@@ -1,6 +1,6 @@
 """Rating models, trained and compared on the same validation ratings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -98,6 +98,7 @@ class Contest:
         notes = {"floor": candidate not in self.candidates, "near tie": not row["winner"] and abs(gap) <= 2 * error}
         return row | {
             "rmse": candidate.rmse,
+            "rmse_se": standard_error(np.square(candidate.errors)) / (2 * candidate.rmse or 1),
             "mae": float(np.abs(candidate.errors).mean()),
             "rmse_gap": gap,
             "rmse_gap_se": error,
@@ -109,14 +110,16 @@ class Contest:
             {"model": candidate.trainer.name, "round": number, "train_rmse": loss**0.5, "validation_rmse": error}
             for candidate in self.candidates
             if candidate.model
-            for number, loss, error in candidate.model.history
+            for number, loss, error in map(astuple, candidate.model.history)
         ]
 
     def error_by_activity(self, split: Split) -> list[dict[str, Any]]:
         """The winner's and the baseline's RMSE, by how many training ratings the user has."""
         held, counts = split.validation, split.train.by_user.row_sums(~np.isnan(split.train.values))
         bands = np.digitize(np.repeat(counts, held.by_user.counts)[~np.isnan(held.values)], ACTIVITY_BANDS) - 1
-        winner, floor = (np.bincount(bands, np.square(one.errors)) for one in (self.winner, self.floor) if one.errors is not None)
+        winner, floor = (
+            np.bincount(bands, np.square(one.errors)) for one in (self.winner, self.floor) if one.errors is not None
+        )
         return [
             {
                 "min_user_ratings": ACTIVITY_BANDS[band],

@@ -69,11 +69,9 @@ class ListContest:
 
     def table(self) -> list[dict[str, Any]]:
         qualities = {entry.name: entry.quality for entry in self.entries} | self.yardsticks
-        seconds = {entry.name: entry.seconds for entry in self.entries}
         winner = self.winner.name if self.winner else "predicted_rating"
         return [
-            {"model": name, "winner": name == winner, "seconds": seconds.get(name)}
-            | quality.beside(self.yardsticks["most_popular"])
+            {"model": name, "winner": name == winner} | quality.beside(self.yardsticks["most_popular"])
             for name, quality in sorted(qualities.items(), key=lambda named: -named[1].ndcg)
         ]
 

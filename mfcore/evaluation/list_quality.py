@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mfcore.data.rows import Rows
 from mfcore.data.split import Split
 from mfcore.evaluation.contest import standard_error
 from mfcore.kernels.top import EMPTY
@@ -28,7 +27,8 @@ class Quality:
 
     def beside(self, popular: "Quality") -> dict[str, Any]:
         lift = self.ndcg_by_user - popular.ndcg_by_user
-        return self.figures | {"ndcg_lift": self.ndcg - popular.ndcg, "ndcg_lift_se": standard_error(lift)}
+        errors = {"ndcg_se": standard_error(self.ndcg_by_user), "ndcg_lift_se": standard_error(lift)}
+        return self.figures | errors | {"ndcg_lift": self.ndcg - popular.ndcg}
 
 
 class ListJudge:
@@ -41,7 +41,7 @@ class ListJudge:
         self.train, self.n, self.rules = split.train, n, Rules(keep_seen=keep_seen)
         train, held = split.train.by_user, split.validation.by_user
         if not keep_seen and split.train.implicit:
-            held = held.select(~_holds(train, held.row_of_entries(), held.indices))
+            held = held.select(~train.holds(held.row_of_entries(), held.indices))
         threshold = 0 if split.train.implicit else split.train.mean
         is_liked = held.values > threshold if (held.values > threshold).any() else held.values >= threshold
         users = np.flatnonzero((held.row_sums(is_liked) > 0) & (train.counts > 0))
@@ -58,7 +58,7 @@ class ListJudge:
         lists = recommender.lists(self.train, self.n, self.users)
         items = lists.items
         hits, misses, repeats = (
-            _holds(rows, np.arange(len(items))[:, None], items) & (items != EMPTY)
+            rows.holds(np.arange(len(items))[:, None], items) & (items != EMPTY)
             for rows in (self.liked, self.disliked, self.seen)
         )
         discounts = 1 / np.log2(np.arange(self.n) + 2)
@@ -72,11 +72,6 @@ class ListJudge:
             "repeat_share": repeats.sum() / max((items != EMPTY).sum(), 1),
         }
         typical_score = float(lists.scores[items != EMPTY].sum() / items.size)
-        return Quality(ndcg, {name: float(value) for name, value in figures.items()} | {"users": len(items)}, typical_score)
-
-
-def _holds(matrix: Rows, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Whether the matrix, whose rows are sorted, has each of these entries."""
-    keys = np.append(matrix.row_of_entries().astype(np.int64) * matrix.columns + matrix.indices, np.iinfo(np.int64).max)
-    wanted = rows.astype(np.int64) * matrix.columns + columns
-    return keys[np.searchsorted(keys, wanted)] == wanted
+        return Quality(
+            ndcg, {name: float(value) for name, value in figures.items()} | {"users": len(items)}, typical_score
+        )

@@ -7,7 +7,9 @@ from mfcore.threads import map_slices
 ROWS_PER_JOB = 4096
 
 
-def times(tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None, rows_per_job: int = ROWS_PER_JOB) -> np.ndarray:
+def times(
+    tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None, rows_per_job: int = ROWS_PER_JOB
+) -> np.ndarray:
     """tall @ small, in float32."""
     small = small.astype(np.float32, copy=False)
     result = np.empty((len(tall), small.shape[1]), np.float32) if out is None else out

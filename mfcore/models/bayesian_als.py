@@ -7,7 +7,6 @@ import numpy as np
 
 from mfcore.data.rows import Rows
 from mfcore.kernels.dense import gram, principal_factors, times, whitener
-from mfcore.kernels.simd import padded
 from mfcore.models.ridge import Prior, Side, solve
 from mfcore.models.trainer import Auto, Count, Factors, Problem, RatingTrainer, State
 
@@ -152,9 +151,13 @@ def _features(by_user: Rows, by_item: Rows, random: np.random.Generator) -> list
 
     def scaled(columns: np.ndarray) -> np.ndarray:
         centred = columns - columns.mean(axis=0)
-        return centred / np.float32(np.sqrt(np.square(centred).sum(axis=1).mean()) + 1e-4 * np.abs(columns).max() + 1e-12)
+        return centred / np.float32(
+            np.sqrt(np.square(centred).sum(axis=1).mean()) + 1e-4 * np.abs(columns).max() + 1e-12
+        )
 
     return [
-        np.hstack([np.ones((len(rows), 1)), 1.5 * scaled(np.log(rows.counts[:, None])), scaled(leading)], dtype=np.float32)
+        np.hstack(
+            [np.ones((len(rows), 1)), 1.5 * scaled(np.log(rows.counts[:, None])), scaled(leading)], dtype=np.float32
+        )
         for rows, leading in ((by_user, of_users), (by_item, of_items))
     ]

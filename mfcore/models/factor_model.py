@@ -1,7 +1,7 @@
 """What every rating trainer returns."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,8 @@ from mfcore.data.rows import products
 from mfcore.models.ridge import Penalty, Prior
 
 
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Round:
     """One epoch or sweep of training."""
 
     number: int

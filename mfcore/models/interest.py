@@ -21,7 +21,9 @@ class Mix:
     """How the parts of an interest model add up. Validation chooses it."""
 
     factors: float = 1.0  # The weight of the factors' product.
-    links: float = 0.0  # The weight of the links. Items that have links leave this share of the factors' weight to them.
+    links: float = (
+        0.0  # The weight of the links. Items that have links leave this share of the factors' weight to them.
+    )
     repeats: float = 0.0  # Added for a linked item that the user already has.
     trend: float = 0.0  # The power of the item's recent popularity over its all-time popularity.
     trend_days: float = 0.0  # The half-life of "recent".
@@ -80,7 +82,9 @@ class InterestModel:
 
     def mixed(self, signal: Signal, mix: Mix) -> "InterestModel":
         """With this mix, and with popularity counted on a signal that has the same ids."""
-        return replace(self, mix=mix, popularity=signal.popularity(), recent_popularity=signal.popularity(mix.trend_days))
+        return replace(
+            self, mix=mix, popularity=signal.popularity(), recent_popularity=signal.popularity(mix.trend_days)
+        )
 
 
 class InterestTrainer(Options):

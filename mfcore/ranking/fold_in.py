@@ -18,7 +18,10 @@ def fold_ratings(model: FactorModel, ratings: Ratings, users: np.ndarray, items:
     """Solve these rows anew against the rest. The model has the ids of `ratings`."""
     rows = ratings.by_user.select(~np.isnan(ratings.values))
     rows = rows.with_values(rows.values - model.offset)
-    sides = [Side(padded(model.user_factors), model.user_bias.copy()), Side(padded(model.item_factors), model.item_bias.copy())]
+    sides = [
+        Side(padded(model.user_factors), model.user_bias.copy()),
+        Side(padded(model.item_factors), model.item_bias.copy()),
+    ]
     k = model.user_factors.shape[1]
 
     def refit(wanted: np.ndarray, its_rows: Rows, side: Side, other: Side, prior: Penalty | Prior) -> None:

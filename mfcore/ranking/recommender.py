@@ -155,7 +155,9 @@ class Recommender:
         rating, interest = self.rating, self.interest
         if interest is None:
             assert rating
-            lists = best_products(rating.user_factors[wanted], rating.item_factors, rating.item_bias, n, allowed, barred)
+            lists = best_products(
+                rating.user_factors[wanted], rating.item_factors, rating.item_bias, n, allowed, barred
+            )
             return replace(lists, scores=lists.scores + (rating.user_bias[wanted, None] + np.float64(rating.offset)))
 
         scan = _interest_scan(interest, wanted, of_users(Signal.of(ratings, interest.mix.history_days).by_user))
@@ -174,7 +176,9 @@ def _interest_scan(model: InterestModel, users: np.ndarray | slice, history: Row
     floor = TRACE * (recent + 1e-3) / (recent.max() + 1e-3)
     width = model.item_factors.shape[1] if mix.factors else 0
     order = np.argsort(-recent, kind="stable")
-    scan = Scan(model.user_factors[users, :width], model.item_factors[:, :width] * np.float32(mix.factors), order, trend, floor)
+    scan = Scan(
+        model.user_factors[users, :width], model.item_factors[:, :width] * np.float32(mix.factors), order, trend, floor
+    )
     if not (model.links and mix.links):
         return scan
     linked = model.links.items

@@ -28,12 +28,11 @@ class Rules:
 
     def barred(self, ratings: Ratings) -> Rows:
         """For each user, the items that their list must not hold."""
-        shape = len(ratings.users), len(ratings.items)
-        seen = Rows.empty(*shape) if self.keep_seen else ratings.by_user
+        seen = Rows.empty(len(ratings.users), len(ratings.items)) if self.keep_seen else ratings.by_user
         if self.exclude is None:
             return seen
         users, items = ratings.users.find(self.exclude["user_id"]), ratings.items.find(self.exclude["item_id"])
         is_known = (users != UNKNOWN) & (items != UNKNOWN)
         rows = np.append(seen.row_of_entries(), users[is_known].astype(np.uint32))
         columns = np.append(seen.indices, items[is_known].astype(np.uint32))
-        return Rows.group(rows, columns, np.ones(len(rows), np.float32), shape)
+        return Ratings.from_indices(ratings.users, ratings.items, rows, columns, np.ones(len(rows), np.float32)).by_user

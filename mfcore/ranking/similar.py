@@ -52,7 +52,9 @@ class Likeness:
         if not self.ratings.implicit:
             rows = self.ratings.by_user
             values = np.nan_to_num(rows.values, nan=-np.inf)
-            best = np.repeat(np.maximum.reduceat(values, rows.indptr[:-1][rows.counts > 0]), rows.counts[rows.counts > 0])
+            best = np.repeat(
+                np.maximum.reduceat(values, rows.indptr[:-1][rows.counts > 0]), rows.counts[rows.counts > 0]
+            )
             liked = rows.select((values > self.ratings.mean) | (values == best))
         out = np.empty_like(lists.items)
         arrays = (lists.items, liked.indptr, liked.indices, self.trusted, out)

@@ -1,16 +1,19 @@
 """The folder that holds everything, and the way into its warehouse."""
 
 import fcntl
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import rmtree
 from time import sleep
+from typing import Any
 
 import duckdb
 
-from mfcore.errors import BusyError, InputError, MfrecError
+from mfcore.errors import BusyError, InputError
+from mfcore.warehouse.sql import quoted_name, quoted_text
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -27,6 +30,7 @@ class Workspace:
         self.parquet = self.folder / "parquet"
         self.report = self.folder / "report.html"
         self.internal = self.folder / ".mfrec"
+        self.history = self.internal / "runs.json"  # A copy that can be read while a run holds the warehouse.
         self.scratch = self.internal / "scratch"  # Work in progress. Whoever takes the next turn empties it.
 
     def create(self) -> None:
@@ -34,6 +38,15 @@ class Workspace:
             self.internal.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.folder} cannot be the workspace: {error.strerror}.") from None
+
+    def require(self) -> None:
+        if not self.warehouse.exists():
+            raise InputError(f"There is no workspace at {self.folder} yet. Start with `mfrec run`, or pass --dir.")
+
+    def read_history(self) -> dict[str, Any]:
+        """`runs`, as `mfrec runs` shows them, and the `settings` of the live one. This never waits for a run."""
+        self.require()
+        return json.loads(self.history.read_text()) if self.history.exists() else {"runs": [], "settings": {}}
 
     @contextmanager
     def turn(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -71,24 +84,44 @@ class Workspace:
         _migrate(connection)
         return connection
 
+    def read(self) -> Connection:
+        """The published file. This never waits for a run, and never holds one up."""
+        if not self.published.exists():
+            raise InputError(f"Nothing is published in {self.folder} yet. Start with `mfrec run`, or pass --dir.")
+        connection = connect(self.published, read_only=True)
+        [(version,)] = connection.sql("SELECT format_version FROM run_info").fetchall()
+        _check_format(connection, version)
+        return connection
+
     def replace_warehouse(self, closed_file: Path) -> None:
         closed_file.chmod(0o600)
         self.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
         swap_in(closed_file, self.warehouse)
 
 
-def connect(path: str | Path = ":memory:", threads: int = 0, read_only: bool = False) -> Connection:
+def connect(
+    path: str | Path = ":memory:", threads: int = 0, read_only: bool = False, storage_version: str = ""
+) -> Connection:
     """A quiet connection in UTC that never goes to the network for an extension."""
-    connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False})
+    version = {"storage_compatibility_version": storage_version} if storage_version else {}
+    connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False, **version})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     if threads:
         connection.execute("SET threads = ?", [threads])
     return connection
 
 
-def try_lock(descriptor: int) -> bool:
+def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:
+    """Copy a database into a new file. Nothing else removes the bytes of deleted rows."""
+    [(source,)] = connection.sql("SELECT current_database()").fetchall()
+    options = f"(STORAGE_VERSION {quoted_text(storage_version)})" if storage_version else ""
+    connection.execute(f"ATTACH {quoted_text(target)} AS fresh {options}")
+    connection.execute(f"COPY FROM DATABASE {quoted_name(source)} TO fresh; DETACH fresh")
+
+
+def try_lock(descriptor: int, shared: bool = False) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -115,14 +148,18 @@ def remove(folder: Path) -> None:
         rmtree(folder)
 
 
+def _check_format(connection: Connection, version: int) -> None:
+    if version > FORMAT_VERSION:
+        connection.close()
+        raise InputError(
+            f"The workspace has format {version}, and this mfrec knows up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
 def _migrate(connection: Connection) -> None:
     connection.execute("CREATE TABLE IF NOT EXISTS format AS SELECT 0 AS version")
     [(version,)] = connection.sql("SELECT version FROM format").fetchall()
-    if version > FORMAT_VERSION:
-        connection.close()
-        raise MfrecError(
-            f"The warehouse has format {version}, and this mfrec knows up to {FORMAT_VERSION}. Upgrade it."
-        )
+    _check_format(connection, version)
     for number in range(version + 1, FORMAT_VERSION + 1):
         steps = "".join(file.read_text() for file in sorted(MIGRATIONS.glob(f"{number:03}-*.sql")))
         connection.execute(f"BEGIN; {steps}; UPDATE format SET version = {number}; COMMIT")

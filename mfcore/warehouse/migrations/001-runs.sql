@@ -1,7 +1,7 @@
 CREATE TABLE runs (
     run_id INTEGER NOT NULL,
     kind VARCHAR NOT NULL,        -- train, update, rollback or forget
-    status VARCHAR NOT NULL,      -- running, published, unchanged, refused, failed or interrupted
+    status VARCHAR NOT NULL,      -- running, published, unchanged, done, refused, failed or interrupted
     started_at TIMESTAMP NOT NULL,  -- UTC
     seconds DOUBLE,
     model_run_id INTEGER,         -- the training whose model this run published
@@ -11,10 +11,5 @@ CREATE TABLE runs (
     summary JSON                  -- data counts, and for a training its settings and scores
 );
 
--- A kept training's model, as arrays in NumPy's .npy format. A long array takes several pieces.
-CREATE TABLE models (
-    run_id INTEGER NOT NULL,
-    name VARCHAR NOT NULL,
-    piece INTEGER NOT NULL,
-    bytes BLOB NOT NULL
-);
+-- One table, run_N, for each kept training: dropping a table frees its space at once, and deleting rows does not.
+CREATE SCHEMA models;

@@ -1,0 +1,205 @@
+"""What the flows do with their turn on a workspace."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from mfcore.data.ratings import Ratings
+from mfcore.errors import AuditError, InputError
+from mfcore.evaluation.audit import audit_tables, audit_training
+from mfcore.ranking.recommender import Recommender
+from mfcore.ranking.rules import Rules
+from mfcore.ranking.tables import Tables, make_tables, with_excluded_users
+from mfcore.warehouse.models import load_model, save_model
+from mfcore.warehouse.publish import Staged
+from mfcore.warehouse.rules import load_rules, rules_digest
+from mfcore.warehouse.runs import History, Run, now
+from mfcore.warehouse.sources.ingest import Loaded, ingest, stored
+from mfcore.warehouse.workspace import FORMAT_VERSION
+from mfrec.artifacts import show_data, show_decision, show_scores
+from mfrec.report import write_report
+from mfrec.settings import Request
+from mfrec.steps import Steps
+from mfrec.training import Training
+
+SCORE_TABLES = ("leaderboard", "list_quality", "learning_curves", "error_by_activity")
+
+
+class Job:
+    loaded: Loaded
+    rules: Rules
+
+    def __init__(self, request: Request, history: History, run: Run, steps: Steps, force: bool) -> None:
+        self.request, self.history, self.run, self.steps, self.force = request, history, run, steps, force
+        self.workspace, self.connection = history.workspace, history.connection
+
+    def refresh(self, frames: Mapping[str, Any], retrain: bool) -> None:
+        settings, trainings = self.request.settings, []
+        self._ingest(frames, lambda ratings: trainings.append(Training(settings, ratings)))
+        key = settings.training_key(self.loaded.ratings_key)
+        last, live = self.history.latest("train"), self.history.live_training()
+        if last and live and last.training_key == key and not retrain:
+            self.steps.say(f"No training: the ratings and the model settings are as they were in run {last.run_id}.")
+            self.run.kind = "update"
+            self._reuse(live)
+            return
+        if last and not retrain:
+            self.steps.say(f"Training: the ratings or the model settings have changed since run {last.run_id}.")
+        recommender, scores = trainings.pop().run(self.steps)
+        self.run.training_key, self.run.summary = key, self.run.summary | scores
+        if self.steps.has_ui:
+            show_scores(scores)
+        self._publish(recommender, self.run)
+
+    def update(self, frames: Mapping[str, Any]) -> None:
+        live = self.history.live_training()
+        if live is None or (live.summary["is_sample"] and (frames or self.request.settings.sources)):
+            raise InputError(
+                "There is no model of these ratings to update yet. Train one with `mfrec run`, or refresh."
+            )
+        self._inherit()
+        self._ingest(frames, lambda ratings: _check_suits(live, ratings))
+        self._reuse(live)
+
+    def rollback(self, run_id: int) -> None:
+        training = self.history.to_restore(run_id)
+        self._inherit()
+        self._take(self.steps.run("Read the ratings", lambda _: stored(self.connection)))
+        if self.loaded.is_sample != training.summary["is_sample"]:
+            raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
+        _check_suits(training, self.loaded.ratings)
+        self._load_rules(self.loaded.ratings)
+        self._reuse(training)
+
+    def _inherit(self) -> None:
+        if live := self.history.latest():
+            self.request.inherit(live.summary["settings"])
+
+    def _ingest(self, frames: Mapping[str, Any], check: Callable[[Ratings], None]) -> None:
+        def accept(ratings: Ratings) -> None:
+            check(ratings)
+            self._load_rules(ratings)
+
+        arguments = self.connection, self.request.settings, self.workspace.scratch, frames, accept
+        self._take(self.steps.run("Ingest", lambda progress: ingest(*arguments, progress)))
+
+    def _load_rules(self, ratings: Ratings) -> None:
+        self.rules = load_rules(self.connection, self.request.settings, self.request.settings.encoding, ratings)
+
+    def _take(self, loaded: Loaded) -> None:
+        self.loaded, ratings = loaded, loaded.ratings
+        self.run.summary = {
+            "settings": self.request.record(),
+            **{"ratings": len(ratings), "users": len(ratings.users), "items": len(ratings.items)},
+            **{
+                name: getattr(loaded, name)
+                for name in ("added", "removed", "rejected", "filtered", "is_sample", "notes")
+            },
+            "implicit": ratings.implicit,
+        }
+        for note in loaded.notes:
+            self.steps.say(note)
+        if self.steps.has_ui:
+            show_data(self.run.summary)
+
+    def _listing_key(self, training: Run) -> str:
+        parts = self.loaded.ratings_key, self.loaded.items_key, rules_digest(self.rules), self.request.settings.top_n
+        return hashlib.sha256(repr((*parts, training.run_id)).encode()).hexdigest()
+
+    def _reuse(self, training: Run) -> None:
+        """Publish a kept model under today's ratings and rules."""
+        live, workspace = self.history.latest(), self.workspace
+        is_whole = all(path.exists() for path in (workspace.published, workspace.parquet, workspace.report))
+        self.run.summary |= {name: training.summary[name] for name in ("winner", "ranking")}
+        if live and live.listing_key == self._listing_key(training) and live.seconds and is_whole and not self.force:
+            self.run.model_run_id = training.run_id
+            self._decide("unchanged", f"Nothing has changed since run {live.run_id}, so its tables stay.")
+            return
+        model = self.steps.run(
+            "Fold in", lambda _: load_model(self.connection, training.run_id).fold_in(self.loaded.ratings)
+        )
+        self._publish(model, training)
+
+    def _publish(self, model: Recommender, training: Run) -> None:
+        run, settings, staged = self.run, self.request.settings, Staged(self.workspace)
+        recommender = replace(model, rules=self.rules)
+        ratings = with_excluded_users(recommender, self.loaded.ratings)
+        recommender = recommender.reindexed(ratings.users, ratings.items)
+        run.model_run_id, run.listing_key = training.run_id, self._listing_key(training)
+
+        tables = self.steps.run("Make lists", lambda _: make_tables(recommender, ratings, settings.top_n))
+        catalogue = pl.DataFrame(self.connection.table("items"))
+        self.steps.run(
+            "Write", lambda _: staged.write(tables | self._run_tables(model, training), catalogue, settings.threads)
+        )
+        concerns = self.steps.run("Audit", lambda _: self._audit(tables, recommender, ratings, staged))
+
+        def promote(_: Any) -> None:
+            if training is run:
+                self.connection.begin()
+                save_model(self.connection, run.run_id, model)
+                self.connection.commit()
+            self.history.save(run)
+            staged.promote()
+            source = "" if training is run else f", with the model of run {training.run_id}"
+            self._decide("published", f"Published run {run.run_id}{source}.{concerns}")
+            self.history.prune(settings.keep_models)
+
+        self.steps.run("Publish", promote)
+        self.steps.run("Report", lambda _: write_report(self.history, run, self.workspace.published))
+
+    def _run_tables(self, model: Recommender, training: Run) -> Tables:
+        info = {
+            name: self.run.summary[name] for name in ("winner", "ranking", "ratings", "users", "items", "is_sample")
+        }
+        info |= {name: getattr(self.run, name) for name in ("run_id", "kind", "model_run_id")}
+        info |= {
+            "published_at": now(),
+            "settings": json.dumps(self.request.settings.public()),
+            "format_version": FORMAT_VERSION,
+        }
+        if rating := model.rating:
+            info |= {
+                "rating_offset": rating.offset,
+                "lowest_rating": rating.scale[0],
+                "highest_rating": rating.scale[1],
+            }
+        rows = {name: training.summary[name] for name in SCORE_TABLES} | {"run_info": [info]}
+        return {name: pl.DataFrame(table, infer_schema_length=None) for name, table in rows.items()}
+
+    def _audit(self, tables: Tables, recommender: Recommender, ratings: Ratings, staged: Staged) -> str:
+        """Raise AuditError, or return what is worth saying beside the publish."""
+        run, live = self.run, self.history.live_training()
+        faults = audit_tables(tables, recommender, ratings, self.request.settings.top_n)
+        is_first = live is None or live.summary["is_sample"] != self.loaded.is_sample
+        doubts = (
+            audit_training(run.summary, live.summary if live and not is_first else {}) if run.kind == "train" else []
+        )
+        found = " ".join(faults + doubts)
+        if (faults or (doubts and not is_first)) and not self.force:
+            self._decide(
+                "refused", f"The audit failed, so the live tables stay as they were. {found} --force publishes anyway."
+            )
+            write_report(self.history, run, staged.database)
+            raise AuditError(run.note)
+        return (
+            found and f" {'It was forced past the audit' if self.force else 'It is the first, so it stands'}: {found}"
+        )
+
+    def _decide(self, status: str, note: str) -> None:
+        self.run.status, self.run.note = status, note
+        self.steps.log(note)
+        if self.steps.has_ui:
+            show_decision(status, note)
+
+
+def _check_suits(training: Run, ratings: Ratings) -> None:
+    if training.summary["implicit"] != ratings.implicit:
+        kind = "implicit data" if training.summary["implicit"] else "ratings"
+        raise InputError(
+            f"The model of run {training.run_id} is for {kind}, and the data is not. Train with `mfrec run`."
+        )

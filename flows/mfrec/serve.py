@@ -1,0 +1,73 @@
+"""`mfrec serve`: a Prefect server, the deployments, and a runner for them."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+from pydantic import ValidationError
+
+from mfcore.errors import InputError
+from mfcore.warehouse.workspace import Workspace
+from mfrec.server import NO_TELEMETRY, Server, announce
+from mfrec.settings import Request, Settings
+
+# Runs take turns on the workspace in any case. This only bounds the processes that wait.
+RUNS_AT_ONCE = 4
+SECONDS_BETWEEN_POLLS = 2
+
+
+def serve(request: Request, port: int, on_ready: Callable[[dict[str, Any]], None]) -> None:
+    """Until interrupted."""
+    settings, passed = request.settings, request.record()["passed"]
+    if any(passed[name] != getattr(settings, name) for name in ("sources", "items") if name in passed):
+        raise InputError("Prefect would show this password. Put it in PGPASSWORD, or the address in the settings file.")
+    workspace = Workspace(settings.dir)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    with ExitStack() as stack:
+        address_file, server = stack.enter_context(announce(workspace)), None
+        if not os.environ.get("PREFECT_API_URL"):
+            server = stack.enter_context(closing(Server(workspace.internal / "prefect", port)))
+        # The flows' processes inherit this.
+        os.environ.update(server.environment if server else NO_TELEMETRY)
+        from prefect import serve as run_deployments
+        from prefect.settings import get_current_settings
+
+        schedules = {"refresh": settings.refresh_cron, "update": settings.update_cron, "rollback": ""}
+        parameters = {
+            "config": str(request.config or ""),
+            "settings": passed if request.config else passed | {"dir": settings.dir},
+        }
+        deployments = [_deployment(flow, cron, settings, parameters) for flow, cron in schedules.items()]
+        if server:
+            server.wait()
+        for deployment in deployments:
+            deployment.apply()
+        address_file.write_text(os.environ["PREFECT_API_URL"])
+        addresses = {"ui": get_current_settings().ui_url, "api": os.environ["PREFECT_API_URL"]}
+        on_ready(
+            addresses | {"workspace": str(workspace.folder), "schedules": schedules, "timezone": settings.timezone}
+        )
+        run_deployments(
+            *deployments, limit=RUNS_AT_ONCE, query_seconds=SECONDS_BETWEEN_POLLS, print_starting_message=False
+        )
+
+
+def _deployment(flow: str, cron: str, settings: Settings, parameters: dict[str, Any]) -> Any:
+    from prefect.client.schemas.schedules import CronSchedule
+    from prefect.types.entrypoint import EntrypointType
+
+    from mfrec import flows
+
+    try:
+        schedules = [CronSchedule(cron=cron, timezone=settings.timezone)] if cron else []
+    except ValidationError as invalid:
+        raise InputError(f"The schedule of {flow} is wrong: {invalid.errors()[0]['msg']}") from None
+    return getattr(flows, flow).to_deployment(
+        settings.deployment_prefix + flow,
+        schedules=schedules,
+        parameters=parameters,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )

@@ -1,0 +1,153 @@
+"""What people see in the terminal. Users' text is shown as text: never as markup, and with no control codes."""
+
+import csv
+import re
+import shlex
+import sys
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mfcore.warehouse import queries
+from mfcore.warehouse.workspace import Workspace
+from mfrec import layout
+from mfrec.layout import Row
+
+MOST_ROWS, MOST_RUNS = 200, 20
+_CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NUMBER = re.compile(r"[-+]?[\d,]*\.?\d+(e[-+]?\d+)?%?")
+
+
+def printable(text: str) -> str:
+    return _CONTROL_CODES.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
+
+
+def _console() -> Console:
+    # In a pipe or a log, nothing is gained by folding a table to 80 columns.
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 200)
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+class ProgressBars:
+    """A bar for each running step, on standard error. Off a terminal there are only the notes."""
+
+    def __init__(self) -> None:
+        from rich import progress
+
+        console = Console(stderr=True, highlight=False)
+        columns = progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn()
+        self._bars = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._steps: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._bars.live.stop()
+
+    def say(self, text: str) -> None:
+        self._bars.console.print(Text(printable(text), "dim"), soft_wrap=True)
+
+    def advance(self, step: str, done: float) -> None:
+        if step not in self._steps:
+            self._steps[step] = self._bars.add_task(step, total=None)
+        self._bars.update(self._steps[step], completed=done, total=1 if done else None, visible=done < 1)
+
+
+def show_table(rows: list[Row], title: str = "") -> None:
+    if title:
+        say(title, "bold")
+    cells = [[printable(layout.cell(value)) for value in row.values()] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
+    for position, name in enumerate(rows[0] if rows else ()):
+        is_numeric = all(_NUMBER.fullmatch(row[position] or "0") for row in cells)
+        table.add_column(
+            Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold", no_wrap=is_numeric
+        )
+    for row in cells:
+        table.add_row(*map(Text, row), style="green" if row[0].endswith("★") else "")
+    _console().print(table if rows else "No rows.")
+
+
+def show_result(rows: list[Row]) -> None:
+    show_table(rows[:MOST_ROWS])
+    if len(rows) > MOST_ROWS:
+        say(f"The first {MOST_ROWS} of {len(rows):,} rows. --csv and --json print them all.", "dim")
+
+
+def write_csv(columns: list[str], rows: list[tuple]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+
+    def safe(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(value)
+        value = f"'{value}" if is_formula else value
+        return printable(value) if isinstance(value, str) and sys.stdout.isatty() else value
+
+    csv.writer(sys.stdout).writerows(map(safe, row) for row in (columns, *rows))
+
+
+def show_list(user_id: str, rows: list[Row], is_known: bool = True) -> None:
+    title = f"For user {user_id}" if is_known else f"User {user_id} is unknown, so this is the popular list"
+    show_table(layout.user_list(rows), title)
+
+
+def show_run(result: Row, workspace: Workspace, name_workspace: bool) -> None:
+    say(layout.data_line(result))
+    if result["kind"] == "train":
+        held = f"{result['validation_ratings']:,} held back, split: {result['split']}"
+        for title, rows in (("Leaderboard", layout.leaderboard(result)), ("Lists", layout.list_quality(result))):
+            if rows:
+                say()
+                show_table(rows, f"{title} ({held})" if title == "Leaderboard" else title)
+    say()
+    if result["kind"] != "train":
+        say(result["note"], "bold")
+        return
+    with workspace.read() as published:
+        [user_id] = queries.typical_users(published, 1)
+        show_list(user_id, queries.user_list(published, user_id)[0][:10])
+    say()
+    say(f"{result['note']} It took {result['seconds']:.1f} s.", "bold")
+    say(f"Tables: {workspace.published}")
+    say(f"Report: {workspace.report}")
+    say("Try next:")
+    place = f" --dir {shlex.quote(str(workspace.folder))}" if name_workspace else ""
+    literal = user_id if re.fullmatch(r"[\w.@-]+", user_id, re.ASCII) else "USER"
+    say(f"  mfrec recommend {shlex.quote(user_id)}{place}", "cyan")
+    say(f"""  mfrec sql "SELECT * FROM recommendations WHERE user_id = '{literal}'"{place}""", "cyan")
+
+
+def show_runs(runs: list[Row]) -> None:
+    rows = [
+        {
+            "run": f"{run['run_id']}{' ★' if run['live'] else ''}",
+            "started (UTC)": run["started_at"][:16],
+            "kind": run["kind"],
+            "status": run["status"],
+            "model": run["winner"]
+            and f"{run['winner']} {'(kept)' if run['kept'] else 'of run ' + str(run['model_run_id']) if run['kind'] != 'train' else ''}",
+            "RMSE": run["rmse"],
+            "NDCG": run["ndcg"],
+        }
+        for position, run in enumerate(runs, 1)
+        if run["kept"] or run["live"] or position > len(runs) - MOST_RUNS
+    ]
+    show_table(layout.without_empty_columns(rows), "Runs (★ is live)")
+    for run in runs[-MOST_RUNS:]:
+        if run["status"] in ("refused", "failed"):
+            say(f"Run {run['run_id']}: {run['note']}", "dim")
+
+
+def show_server(info: Row) -> None:
+    say(f"Prefect UI: {info['ui']}", "bold")
+    say(f"Workspace: {info['workspace']}")
+    for flow, cron in info["schedules"].items():
+        say(f"  {flow:9}{cron + ' ' + info['timezone'] if cron else 'by hand'}")
+    say("Press Ctrl-C to stop.", "dim")

@@ -1,0 +1,61 @@
+"""Reading the published file. Values go in as quoted text: a bound parameter would make DuckDB import pandas."""
+
+from typing import Any
+
+import duckdb
+
+from mfcore.errors import InputError
+from mfcore.warehouse.sql import quoted_text
+from mfcore.warehouse.workspace import Connection
+
+Row = dict[str, Any]
+
+
+def user_query(connection: Connection, query: str) -> tuple[list[str], list[tuple]]:
+    """The column names and the rows. A mistake in the query is bad input."""
+    try:
+        result = connection.sql(query)
+        if result is None:
+            return [], []
+        result = result.select("*")  # Numbers columns that share a name.
+        return result.columns, result.fetchall()
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None
+
+
+def as_dicts(columns: list[str], rows: list[tuple]) -> list[Row]:
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def select(connection: Connection, query: str) -> list[Row]:
+    result = connection.sql(query)
+    return as_dicts(result.columns, result.fetchall())
+
+
+def user_list(connection: Connection, user_id: str) -> tuple[list[Row], bool]:
+    """The list, and whether the user is known."""
+    user = quoted_text(user_id)
+    return select(connection, f"FROM recommend({user})"), bool(
+        select(connection, f"SELECT 1 FROM users WHERE user_id = {user}")
+    )
+
+
+def similar_items(connection: Connection, item_id: str) -> tuple[list[Row], str]:
+    """The neighbours, and the item's own title."""
+    item = quoted_text(item_id)
+    if not (found := select(connection, f"SELECT coalesce(title, item_id) AS name FROM items WHERE item_id = {item}")):
+        raise InputError(f"No published item has the id {item_id!r}.")
+    query = f"""
+        SELECT s.rank, s.similar_item_id, items.title, s.similarity
+        FROM similar_items AS s JOIN items ON items.item_id = s.similar_item_id
+        WHERE s.item_id = {item} ORDER BY s.rank"""
+    return select(connection, query), found[0]["name"]
+
+
+def typical_users(connection: Connection, count: int) -> list[str]:
+    """Users from across the range of activity: the middle of each of `count` equal groups."""
+    query = f"""
+        SELECT user_id FROM (SELECT user_id, rating_count, ntile({count:d}) OVER (ORDER BY rating_count, user_id) AS part FROM users)
+        QUALIFY row_number() OVER (PARTITION BY part ORDER BY rating_count, user_id) = count(*) OVER (PARTITION BY part) // 2 + 1
+        ORDER BY part"""
+    return [row["user_id"] for row in select(connection, query)]
