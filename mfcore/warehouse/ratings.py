@@ -36,16 +36,15 @@ def query_frame(connection: Connection, query: str, frame: pl.DataFrame) -> pl.D
 def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
     """The number that stands for each user or item id. New ids get one, and forgotten users get null."""
     known = pl.DataFrame(connection.sql(f"SELECT key, id FROM {role}_keys"))
-    coded = ids.cast(pl.Categorical(pl.Categories.random()))
-    distinct = coded.unique()
-    wanted = pl.DataFrame({"code": distinct.to_physical(), "id": distinct.cast(pl.String)})
-    new = wanted.select("id").join(known, on="id", how="anti").sort("id")
+    column = ids.alias("id").to_frame().lazy()
+    distinct = column.unique().collect()
+    new = distinct.join(known, on="id", how="anti").sort("id")
     if role == "user":
         new = new.filter(without_forgotten(connection, new["id"]))
     new = new.with_row_index("key", known.select(pl.col("key").max() + 1).item() or 0)
     query_frame(connection, f"INSERT INTO {role}_keys FROM frame", new)
-    keys = wanted.join(pl.concat([known, new]), on="id", how="left").sort("code")["key"]
-    return keys.gather(coded.to_physical())
+    keys = distinct.join(pl.concat([known, new]), on="id", how="left", maintain_order="left")["key"]
+    return keys.gather(column.select(pl.first().cast(pl.Enum(distinct["id"])).to_physical()).collect().to_series())
 
 
 def drop_unused_keys(connection: Connection) -> None:

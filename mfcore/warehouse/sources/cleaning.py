@@ -13,7 +13,16 @@ from mfcore.warehouse.sources.columns import Columns, ask, choose_columns
 from mfcore.warehouse.sources.readers import Hints
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import Table
-from mfcore.warehouse.sources.values import as_ids, as_numbers, as_text, as_times, is_blank, is_rounded, typed
+from mfcore.warehouse.sources.values import (
+    as_numbers,
+    as_text,
+    as_times,
+    id_text,
+    is_blank,
+    is_rounded,
+    typed,
+    without_float_mark,
+)
 from mfcore.warehouse.workspace import Connection
 
 _EVENTS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "value": pl.Float32, "time": pl.Int64})
@@ -42,8 +51,8 @@ def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cle
     columns = choose_columns(whole, settings)
     table = whole.filter(meets_where(connection, whole, settings))
     cells = pl.DataFrame({"line": table.lines, "fault": table.faults}).with_columns(
-        user_id=as_ids(table.rows[columns.user]),
-        item_id=as_ids(table.rows[columns.item]),
+        user_id=id_text(table.rows[columns.user]),
+        item_id=id_text(table.rows[columns.item]),
         value=pl.lit(1, pl.Float32),
         time=pl.lit(None, pl.Int64),
     )
@@ -88,6 +97,9 @@ def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cle
     events, rejects = cells.select(_EVENTS.names()), _REJECTS.to_frame()
     if is_rejected.any():
         events, rejects = events.filter(~is_rejected), _describe(table, cells, checks, is_rejected.arg_true())
+    # Judged after the rejects have gone: a line of totals does not stop a column from being one of floats.
+    events = events.with_columns(without_float_mark(events["user_id"]), without_float_mark(events["item_id"]))
+    rejects = rejects.with_columns(without_float_mark(rejects["user_id"]))
     ends_rejected = bool(len(rejects)) and rejects["line"][-1] == whole.lines[-1]
     return Cleaned(
         events, rejects, columns, len(whole.rows), len(whole.rows) - len(table.rows), whole.ends_mid_line, ends_rejected
@@ -156,8 +168,9 @@ def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:
             name, worst = max(group.items(), key=lambda pair: len(pair[1].rejects))
             reason = worst.rejects["reason"].mode().sort()[0]
             line, _, _, cell = worst.rejects.filter(reason=reason).row(0)
+            example = f"{name}, line {line}: {reason}" + (f" ({cell[:40]!r})" if cell else "")
             raise InputError(
-                f"{rejected:,} of {total:,} rows cannot be used, which is over the {100 * limit:g}% that --max-rejected "
-                f"allows, so nothing was loaded. For example {name}, line {line}: {reason}{f' ({cell[:40]!r})' if cell else ''}. "
-                "Correct such rows, leave them out with --where, or raise --max-rejected."
+                f"{example}. In all, {rejected:,} of {total:,} rows cannot be used, which is over the limit of "
+                f"{100 * limit:g}%, so nothing was loaded. Correct them, leave them out with --where, or raise "
+                "--max-rejected."
             )

@@ -99,8 +99,8 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
                     "Choose with --user-column, --item-column and --rating-column",
                 )
             found[role] = name
-    others = [name for name in spare() if not _looks_like_times(head[name])]
-    if not (found["rating"] or given["rating"]) and others:
+    wants_value = not (found["rating"] or given["rating"])
+    if others := [name for name in spare() if wants_value and not _looks_like_times(head[name])]:
         is_value = len(core) == 3 and as_numbers(head[others[0]]).count() > as_text(head[others[0]]).count() / 2
         is_other = re.search(r"(id|index|price|year|age)$", plain(others[0])) or others[0] != core[-1]
         if is_value and not is_other and (settings.implicit or not usual(others, "weight")):

@@ -33,9 +33,15 @@ def read_grid(name: str, text: str, delimiter: str, spaces_split: bool) -> tuple
             f"{name} has {max(widths):,} columns, and the limit is {MAX_COLUMNS:,}. Give one rating a row."
         )
     # One spare column catches the rows that have too many fields.
-    header = delimiter.join(map(str, range(max(widths) + 1)))
     grid = pl.read_csv(
-        f"{header}\n{text}".encode(), separator=delimiter, infer_schema=False, truncate_ragged_lines=True
+        text.encode(),
+        has_header=False,
+        separator=delimiter,
+        schema={str(number): pl.String for number in range(max(widths) + 1)},
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
     )
     lines = pl.int_range(1, len(grid) + 1, eager=True)
     if has_quotes and text.count("\n") > len(grid) - (not text.endswith("\n")):

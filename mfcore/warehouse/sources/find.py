@@ -27,7 +27,7 @@ class Source:
         if not self.path or is_database(self.path):
             return None
         status = self.path.stat()
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {self.table}"
 
 
 def is_database(path: Path) -> bool:
@@ -41,17 +41,14 @@ def is_database(path: Path) -> bool:
 
 def one_source(text: str | Path, table: str = "", query: str = "") -> Source:
     text = str(text)
-    part = f" [{without_password(query or table)}]" if query or table else ""
     if re.match(r"postgres(ql)?://", text):
-        return Source(without_password(text) + part, address=text, table=table, query=query)
+        return Source(without_password(text), address=text, table=table, query=query)
     if "://" in text.removeprefix("sqlite://"):
         raise InputError(f"{without_password(text)} cannot be read: give a local file or a postgresql:// address.")
     path = Path(text.removeprefix("sqlite:///")).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{without_password(text)} " + ("is not a file." if path.exists() else "does not exist."))
-    if part and not is_database(path) and path.suffix.lower() not in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return Source(str(path), path)
-    return Source(f"{path}{part}", path, table=table, query=query)
+    return Source(str(path), path, table=table, query=query)
 
 
 def find_sources(settings: SourceSettings) -> list[Source]:

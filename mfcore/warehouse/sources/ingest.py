@@ -70,9 +70,9 @@ def ingest(
     connection.begin()
     try:
         load = Load(connection, settings)
+        if items and not sources and all(entry.name == SAMPLE for entry in load.ledger.entries):
+            raise InputError("There is an items file, but no ratings. Name a source too.")
         if not sources and not load.ledger.entries:
-            if items:
-                raise InputError("There is an items file, but no ratings. Name a source too.")
             ratings, titles = sample()
             sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
             load = Load(connection, settings)
@@ -106,9 +106,7 @@ def _enough(connection: Connection, load: Load) -> Loaded:
     usable = int((loaded.ratings.values == loaded.ratings.values).sum()) if loaded else 0  # NaN is no rating.
     if not loaded or usable < MIN_RATINGS:
         filtered = f" --where left out {load.filtered:,} rows." if load.filtered else ""
-        raise InputError(
-            f"Too little to validate: there are {usable} usable ratings, and at least {MIN_RATINGS} are needed.{filtered}"
-        )
+        raise InputError(f"Too little to validate: {usable} usable ratings, and {MIN_RATINGS} are needed.{filtered}")
     return loaded
 
 

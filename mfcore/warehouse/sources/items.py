@@ -12,8 +12,8 @@ from mfcore.warehouse.sources.find import one_source
 from mfcore.warehouse.sources.names import count_usual, plain
 from mfcore.warehouse.sources.readers import Hints, read_table
 from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import Table, distinct_names
-from mfcore.warehouse.sources.values import as_ids, as_numbers, as_text, typed
+from mfcore.warehouse.sources.table import HEAD_ROWS, Table, distinct_names
+from mfcore.warehouse.sources.values import as_numbers, as_text, id_text, typed, without_float_mark
 from mfcore.warehouse.workspace import Connection
 
 MIN_MATCH = 0.2
@@ -37,7 +37,7 @@ def item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | Non
     title = pick(table, settings.items_title_column, "title", "--items-title-column")
     others = [name for name in names if name != id_column]
     if not (title or settings.items_title_column) and others and count_usual(others) == 0:
-        cells = as_text(table.rows[others[0]].head(200))  # The next column, if it is words that seldom repeat.
+        cells = as_text(table.rows[others[0]].head(HEAD_ROWS))  # The next column, if it is words that seldom repeat.
         is_title = as_numbers(cells).count() < len(cells) / 2 and cells.n_unique() > 0.8 * len(cells)
         title = others[0] if is_title else None
     return id_column, title
@@ -47,7 +47,7 @@ def store_items(connection: Connection, table: Table, settings: SourceSettings) 
     """Replace the items table, and say what was read."""
     id_column, title = item_columns(table, settings)
     _refuse_faults(table)
-    ids = as_ids(table.rows[id_column])
+    ids = without_float_mark(id_text(table.rows[id_column]))
     # Types are found without the rows that have no id, such as a line of totals.
     table, ids, without_id = table.filter(ids.is_not_null()), ids.drop_nulls(), ids.null_count()
     others = [name for name in filled_columns(table) if name not in (id_column, title)]
@@ -66,7 +66,8 @@ def store_items(connection: Connection, table: Table, settings: SourceSettings) 
             f"only {matched:,} of the {len(items):,} ids in {id_column} are among the {rated:,} items of the ratings",
             "Choose the id column with --items-id-column, and check that both spell ids alike: 007 is not 7",
         )
-    note = f"Items: {len(items):,} (id = {id_column}, title = {title or 'none'}), covering {matched:,} of the {rated:,} with events."
+    note = f"Items: {len(items):,} (id = {id_column}, title = {title or 'none'}), "
+    note += f"covering {matched:,} of the {rated:,} in the data."
     if skipped := len(ids) - len(items) + without_id:
         note += f" Left out {skipped:,} row(s) with no id, or with an id that a later row repeats."
     return note
@@ -92,12 +93,11 @@ def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> 
         is_clear = len(names) == len(roles) or (len(roles) == 1 and plain(names[0]) == "id")
         if not name and not (is_clear and spare):
             ask(table, f"it is not clear which column holds the {role}", f"Give it a header with {' and '.join(roles)}")
-        ids[role] = as_ids(table.rows[name or spare.pop(0)])
+        ids[role] = without_float_mark(id_text(table.rows[name or spare.pop(0)]))
     return pl.DataFrame(ids).drop_nulls().unique().sort(roles)
 
 
 def _refuse_faults(table: Table) -> None:
     if len(at := table.faults.is_not_null().arg_true()):
-        raise InputError(
-            f"{table.name}, line {table.lines[at[0]]}: {table.faults[at[0]]}. Text that holds the delimiter needs quotes."
-        )
+        place = f"{table.name}, line {table.lines[at[0]]}"
+        raise InputError(f"{place}: {table.faults[at[0]]}. Text that holds the delimiter needs quotes.")

@@ -105,19 +105,18 @@ def check_complete(earlier: list[Entry], old: pl.DataFrame, entry: Entry, new: C
     signs = [new.ends_mid_line and not last.ends_mid_line, has_shrunk or new.ends_rejected, _has_writer(entry.path)]
     if sum(signs) >= 2:
         raise InputError(
-            f"{entry.name} looks cut short or still being written, so nothing was changed. Run again when it is complete. "
-            "If it is, pass --changed-source replace, or end its last line and pass --changed-source append to add its rows."
+            f"{entry.name} looks cut short or still being written, so nothing was changed. Run again when it is "
+            "complete. If it is, pass --changed-source replace, or end its last line and pass --changed-source append."
         )
     if may_shrink:
         return
-    if entry.reading == last.reading:  # A rating that was revised is still held, but another day's purchase is not.
-        same = [
-            "user_key",
-            "item_key",
-            *(["time"] if entry.implicit and old["time"].count() and new.events["time"].count() else []),
-        ]
+    if entry.reading == last.reading or entry.columns == last.columns:
+        # A rating that was revised is still held, but the same purchase on another day is not.
+        is_timed = entry.implicit and old["time"].count() and new.events["time"].count()
+        same = ["user_key", "item_key", "time"] if is_timed else ["user_key", "item_key"]
         held, total = count_shared(old[same], new.events[same]), len(old)
-    else:  # Read in another way, the events cannot be compared.
+        held += new.filtered if entry.reading != last.reading else 0
+    else:  # From other columns, the events cannot be compared.
         held, total = new.row_count, sum(version.row_count for version in earlier)
     if total and held <= total / 2:
         raise InputError(

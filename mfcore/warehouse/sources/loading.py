@@ -78,8 +78,8 @@ class Load:
 
     def _read(self, aside: Connection, source: Source, listed: set[str]) -> Change | None:
         """None if the source is known to be unchanged."""
-        path = source.path and str(source.path)
-        relative_name = path and os.path.relpath(path, self.folder) + source.name.removeprefix(path)
+        path = str(source.path) if source.path else None
+        relative_name = os.path.relpath(path, self.folder) if path else None
         entry = Entry(0, source.name, path, relative_name, source.stamp(), None, reading=self.settings.reading())
         unlisted = [other for other in self.ledger.entries if other.path and other.name not in listed]
         self._adopt(entry, [other for other in unlisted if other.relative_name == relative_name])
@@ -87,9 +87,8 @@ class Load:
         if source.path and entry.stamp:
             is_untouched = last and last.stamp == entry.stamp
             entry.file_digest = last.file_digest if last and is_untouched else file_digest(source.path) + source.table
-            self._adopt(
-                entry, [other for other in unlisted if other.file_digest == entry.file_digest and other.is_gone]
-            )
+            twins = [other for other in unlisted if other.file_digest == entry.file_digest]
+            self._adopt(entry, [twin for twin in twins if twin.is_gone or twin.reading != entry.reading])
             last = self._last(entry)
             if last and (last.file_digest, last.reading) == (entry.file_digest, entry.reading):
                 last.stamp, last.relative_name = entry.stamp, relative_name
@@ -221,8 +220,8 @@ class Load:
         kinds = {entry.implicit: entry.name for entry in self.ledger.entries}
         if True in kinds and False in kinds:
             raise InputError(
-                f"{kinds[False]} is read as ratings, but {kinds[True]} as implicit events, and the two cannot be mixed. "
-                "Load all sources with --implicit or all without it, or give each kind its own workspace with --dir."
+                f"{kinds[False]} is read as ratings, but {kinds[True]} as implicit events. The two cannot be mixed. "
+                "Load all sources with --implicit or all without it, or give each kind its own --dir."
             )
 
 

@@ -64,10 +64,10 @@ def _read_file(source: Source, path: Path, hints: Hints, head_only: bool) -> Tab
     del data
     if not is_whole:
         text = text[: text.rfind("\n") + 1] or text
-    if re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', text):
-        if not is_json_lines(text):
-            return read_json(source.name, text if is_whole else "[]")
+    if is_json_lines(text):
         table = read_json(source.name, text)
+    elif re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', text):
+        return read_json(source.name, text if is_whole else "[]")
     else:
         grid, lines, widths = read_grid(source.name, text, hints.delimiter, spaces_split=not hints.is_id_list)
         table = from_grid(source.name, grid, lines, widths, list(hints.columns), not hints.is_id_list)

@@ -15,7 +15,8 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, s
 
 def is_json_lines(text: str) -> bool:
     lines = text[: 2**20].strip().split("\n", 5)[:5]
-    return len(lines) > 1 and any(line.startswith("{") and _record(line) for line in lines) and lines[0][0] != "["
+    is_document = lines[0].startswith("[") or lines[0].endswith(("[", "{"))
+    return len(lines) > 1 and not is_document and any(line.lstrip()[:1] == "{" and _record(line) for line in lines)
 
 
 def read_json(name: str, text: str) -> Table:
@@ -33,7 +34,7 @@ def read_json(name: str, text: str) -> Table:
 
 def _record(line: str) -> dict[str, Any] | None:
     try:
-        record = _decode(line)
+        record = _decode(line.rstrip(", "))
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None

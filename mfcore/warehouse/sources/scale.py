@@ -16,17 +16,17 @@ def check_scale(name: str, new: pl.Series, earlier: pl.Series, earlier_markers: 
     values, counts = tally["value"].to_numpy().astype(float), tally["count"].to_numpy().astype(int)
     if not counts.sum():
         return
-    is_odd = _strays(values) | _is_marker(values, counts) | np.isin(values, earlier_markers)
+    is_odd = _strays(values, counts) | _is_marker(values, counts) | np.isin(values, earlier_markers)
     is_odd &= ~np.isin(values, earlier.to_numpy())
     low, high = values[0], values[-1]
     median = values[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
     if is_odd.any() and not is_odd.all():
         odd, rest = values[is_odd], values[~is_odd]
+        listed, usual = " or ".join(f"{value:g}" for value in odd[:5]), f"{rest[0]:g},{rest[-1]:g}"
         raise InputError(
-            f"{name}: {counts[is_odd].sum():,} of {counts.sum():,} values are {' or '.join(f'{value:g}' for value in odd)}, "
-            f'beside ratings of {rest[0]:g} to {rest[-1]:g}. If that means "not rated", pass --unrated={odd[0]:g}. '
-            f"If it is a rating, pass --scale={low:g},{high:g}. To reject such rows, pass --scale={rest[0]:g},{rest[-1]:g}. "
-            "If the values are counts, pass --implicit."
+            f"{name}: {counts[is_odd].sum():,} of {counts.sum():,} values are {listed}, beside ratings of "
+            f'{rest[0]:g} to {rest[-1]:g}. If that means "not rated", pass --unrated={odd[0]:g}. If it is a rating, '
+            f"pass --scale={low:g},{high:g}. To reject such rows, pass --scale={usual}. For counts, pass --implicit."
         )
     if not len(earlier) and len(values) > 20 and median - low < (high - low) / 30:
         raise InputError(
@@ -35,25 +35,21 @@ def check_scale(name: str, new: pl.Series, earlier: pl.Series, earlier_markers: 
         )
 
 
-def _strays(values: np.ndarray) -> np.ndarray:
+def _strays(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Values that lie further from the main run of values than that run is long."""
-    if len(values) < 3:
-        return np.zeros(len(values), bool)
-    first, last = (len(values) - 1) // 2, (len(values) - 1) // 2 + 1
-    if values[first] - values[first - 1] < values[last] - values[first]:
-        first, last = first - 1, first
-    gaps = np.diff(values)
-    while True:  # Grow the run from the middle.
-        # A run of few values says little about the scale, so it reaches further.
-        reach = (values[last] - values[first]) * (1 if last - first >= 4 else 8)
-        if last - first < len(values) / 2 - 1 and len(values) > 12:
-            first, last = min(first, len(values) // 4), max(last, 3 * len(values) // 4)
-            continue
-        wider_first = min(np.flatnonzero(gaps[:first] > reach).max(initial=-1) + 1, first)
-        wider_last = last + np.flatnonzero(gaps[last:] > reach).min(initial=len(gaps) - last)
-        if (wider_first, wider_last) == (first, last):
-            return (values < values[first]) | (values > values[last])
-        first, last = wider_first, wider_last
+    strays = _far_above(values, counts) | _far_above(-values[::-1], counts[::-1])[::-1]
+    if len(values) > 6 and min(np.diff(values)[[0, -1]]) > values[-2] - values[1]:  # One at each end.
+        strays[[0, -1]] = True
+    return strays
+
+
+def _far_above(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    below = np.arange(1, len(values))  # How many distinct values lie below each gap.
+    is_main_run = (below >= 2) & ((below >= len(values) / 2) | (counts.cumsum()[:-1] > 0.95 * counts.sum()))
+    # Few values or few rows say little about the scale, so the gap must be wider.
+    lengths = np.where(below < 4, 10, 1 if counts.sum() >= 100 else 3)
+    is_wide = np.diff(values) >= lengths * (values[:-1] - values[0])
+    return np.append(False, np.logical_or.accumulate(is_main_run & is_wide))
 
 
 def _is_marker(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

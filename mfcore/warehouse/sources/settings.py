@@ -98,5 +98,5 @@ class SourceSettings(Options):
 
 def without_password(text: str) -> str:
     """The text, less the password of any database address in it."""
-    text = re.sub(r"(?i)([?&](?:ssl)?password=)[^&\s]*", r"\1***", text)
-    return re.sub(r"(://[^:/\s]*):(?!\d+/)(?:\S*@|[^@/\n\"]*@)", r"\1@", text)
+    text = re.sub(r"(?i)(password\s*=\s*)('[^']*'|[^&\s\"]*)", r"\1***", text)
+    return re.sub(r'(://[^:/\s"]*):(?!\d+/[^@\s]*\?)(?:[^\s"]*@|[^@/\n]*@)', r"\1@", text)

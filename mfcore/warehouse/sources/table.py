@@ -67,8 +67,10 @@ def from_grid(
     faults = body.select(pl.when(too_long).then(pl.lit(f"more than {width} fields"))).to_series()
     table = Table(name, rows, lines, faults, has_header)
     # Blank rows and repeats of the header show in the first column, which spares a look at all the others.
-    first = body.to_series().str.strip_chars().fill_null("")
-    suspects = ((first == "") | (first == head[start][0]) if has_header else first == "").arg_true()
+    first = body.to_series().fill_null("")
+    suspects = ((first < "!") | ((first == (grid.item(start, 0) or "")) & has_header)).arg_true()
+    if suspects.is_empty():
+        return table
     is_header = pl.all_horizontal(
         has_header, *(pl.nth(at).str.strip_chars().fill_null("") == cell for at, cell in enumerate(head[start]))
     )
@@ -84,15 +86,14 @@ def _find_start(rows: list[list[str]], named: list[str], guess_header: bool) -> 
     """The first row below any title, and whether it is a header."""
     wanted = {plain(name) for name in named if not name.isdigit()} - {"", "none"}
     usual_size = mode(sum(map(bool, row)) for row in reversed(rows))
-    best, most_names, rows_of_data = 0, 0, 0
+    best = most_names = 0
     for number, row in enumerate(rows[:30]):
         names = count_usual(row) + sum(plain(cell) in wanted for cell in row)
         has_number, size = any(map(_NUMBER.fullmatch, row)), sum(map(bool, row))
-        if names > max(most_names, has_number or rows_of_data > 0) and size >= min(2, usual_size):
+        if names > max(most_names, has_number) and size >= min(2, usual_size):
             best, most_names = number, names
-        rows_of_data += size >= usual_size
-        if rows_of_data > 3:
-            break
+        elif size >= usual_size and (usual_size > 2 or number > 3) and (has_number or number > 3):
+            break  # The data has begun.
     if most_names:
         return best, True
     start = next(number for number, row in enumerate(rows) if not _is_title(row, usual_size))

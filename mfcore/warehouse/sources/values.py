@@ -26,9 +26,8 @@ def as_text(column: pl.Series) -> pl.Series:
     """Without padding, and null where empty."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration):
         column = pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
-    text = column.cast(pl.String).str.strip_chars()
-    is_empty = text.str.len_bytes() == 0
-    return text.set(is_empty, None) if is_empty.any() else text
+    text = pl.first().cast(pl.String).str.strip_chars()
+    return column.to_frame().lazy().select(pl.when(text != "").then(text)).collect().to_series()  # On all cores.
 
 
 def is_blank(column: pl.Series) -> pl.Series:
@@ -36,32 +35,52 @@ def is_blank(column: pl.Series) -> pl.Series:
     return as_text(column).str.to_lowercase().is_in(_NO_VALUE).fill_null(True)
 
 
-def as_ids(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Binary:
-        return column.bin.encode("hex") if (column.bin.size() == 16).all() else as_text(column)
-    text = as_text(column.fill_nan(None) if column.dtype.is_float() else column)
-    if all(part.str.contains(r"^-?\d+\.0$").all() for part in (text.head(100), text)):  # The mark of a float column.
-        return text.str.strip_suffix(".0")
-    return text
+def id_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Binary and (column.bin.size() == 16).all():  # UUIDs.
+        return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    return as_text(column.fill_nan(None) if column.dtype.is_float() else column)
+
+
+def without_float_mark(ids: pl.Series) -> pl.Series:
+    """17850 for 17850.0, but only where every id is of that form."""
+    is_marked = all(part.str.contains(r"^-?\d+\.0$").all() for part in (ids.head(100), ids))
+    return ids.str.strip_suffix(".0") if is_marked else ids
 
 
 def is_rounded(ids: pl.Series) -> pl.Series:
     """Ids such as 9.78031E+12, whose digits a spreadsheet or a float column has lost."""
-    return ids.str.contains(r"^\d(\.\d+)?[eE]\+\d\d$")
+    return ids.to_frame().lazy().select(pl.first().str.contains(r"^\d[.,]\d+[eE]\+\d\d$")).collect().to_series()
 
 
 def as_numbers(column: pl.Series) -> pl.Series:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
-    if column.dtype == pl.String and (numbers := column.cast(pl.Float64, strict=False)).count() == column.count():
-        return numbers
-    text = as_text(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
+    if column.dtype == pl.String:
+        numbers = column.cast(pl.Float64, strict=False)
+        if numbers.count() == column.count() and not _groups_thousands(column, "."):
+            return numbers
+    text = as_text(column).str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-", literal=True)
+    text = text.str.replace_all(r"[ ']\b(\d{3})\b", "${1}")
     # 1,234 alone could be either. It is left unread unless other cells show what the comma is.
-    if text.str.contains(r"^[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$").any():
-        text = text.str.replace(r"^([-+]?\d{1,3})\.(\d{3},)", "${1}${2}").str.replace(",", ".", literal=True)
-    elif text.str.contains(r"^[-+]?\d{1,3}(,\d{3})+(\.\d+|,\d{3})$").any():
-        text = text.str.replace_all(",", "", literal=True)
+    if _groups_thousands(text, ".") or text.str.contains(r"^[-+]?([\d.]*,(\d\d?|\d{4,})|(0|\d{4,}),\d+)$").any():
+        text = text.str.replace_all(r"\.(\d{3})\b", "${1}").str.replace(",", ".", literal=True)
+    elif _groups_thousands(text, ","):
+        text = text.str.replace_all(r",(\d{3})\b", "${1}")
     return text.cast(pl.Float64, strict=False).fill_null(_as_truths(text).cast(pl.Float64))
+
+
+def _groups_thousands(text: pl.Series, mark: str) -> bool:
+    """Whether the mark only ever stands before three digits, and some cell shows that it is no decimal mark."""
+    marked = text.filter(text.str.len_bytes() > 4)
+    grouped = rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?$"
+    if (
+        not marked.str.contains(grouped).any()
+        or not text.filter(text.str.contains(mark, literal=True)).str.contains(grouped).all()
+    ):
+        return False
+    # No program writes the decimal 1.200 beside a plain 4.
+    is_padded = marked.str.contains(rf"[{mark}]\d\d0$").any() and text.str.contains(r"^-?\d{1,3}$").any()
+    return is_padded or marked.str.contains(r"[.,]\d+[.,]").any()
 
 
 def _as_truths(text: pl.Series) -> pl.Series:

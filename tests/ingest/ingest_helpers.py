@@ -1,0 +1,58 @@
+"""A folder with a workspace in it, and small tables to load."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from mfcore.errors import InputError
+from mfcore.warehouse.sources.ingest import check_sources, ingest
+from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.warehouse.workspace import Workspace
+
+HEADER = "user_id,item_id,rating"
+
+
+def rows(count=24, first_user=1):
+    """Distinct pairs with half stars from 1 to 5."""
+    return [(str(first_user + n // 4), str(101 + n % 7), 1 + n * 5 % 9 / 2) for n in range(count)]
+
+
+def csv(table, header=HEADER, delimiter=","):
+    lines = [header.split(",")] * bool(header) + list(table)
+    return "".join(delimiter.join(map(str, line)) + "\n" for line in lines)
+
+
+class Site:
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self.workspace = Workspace(folder / "workspace")
+
+    def write(self, content, name="ratings.csv"):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    @contextmanager
+    def connection(self):
+        with self.workspace.turn(), self.workspace.open() as connection:
+            yield connection
+
+    def load(self, *sources, frames=None, accept=lambda ratings: None, **options):
+        settings = SourceSettings(sources=list(sources), **options)
+        check_sources(settings)
+        with self.connection() as connection:
+            return ingest(connection, settings, self.workspace.scratch, frames or {}, accept)
+
+    def refusal(self, *sources, **options):
+        with pytest.raises(InputError) as error:
+            self.load(*sources, **options)
+        return str(error.value)
+
+    def sql(self, query):
+        with self.connection() as connection:
+            return connection.sql(query).fetchall()
+
+    def ratings(self):
+        return self.sql("SELECT user_id, item_id, rating FROM ratings ORDER BY ALL")

@@ -1,0 +1,75 @@
+"""PostgreSQL as a source, against a real server."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from ingest_helpers import rows
+
+from mfcore.warehouse.sources.settings import without_password
+
+PASSWORD = "hunter2hunter2"
+
+
+@pytest.fixture
+def address():
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
+
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(Path(folder, "password"), user)
+        run("initdb", "-U", "shop", "-A", "scram-sha-256", "-E", "UTF8", "--pwfile", "password", "--no-sync")
+        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
+        try:
+            yield f"postgresql://shop:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
+
+
+@pytest.mark.services
+def test_a_table_a_query_and_no_password_anywhere(site, address, monkeypatch):
+    import psycopg
+
+    table = [(f"00{user}", item, value) for user, item, value in rows()]
+    with psycopg.connect(address) as server:
+        server.execute('CREATE TABLE "Votes" (user_id text, item_id int, stars numeric, rated_at timestamptz)')
+        server.cursor().executemany("""INSERT INTO "Votes" VALUES (%s, %s, %s, '2024-03-15 15:05+01')""", table)
+        server.execute("CREATE TABLE stock AS SELECT n AS id, n > 101 AS in_stock FROM generate_series(101, 103) n")
+    said = site.load(address, table="votes", items=address, items_table="stock").notes
+    assert site.ratings() == sorted(table)
+    assert site.sql("SELECT DISTINCT rated_at::VARCHAR FROM ratings") == [("2024-03-15 14:05:00",)]
+    assert site.sql("SELECT item_id FROM items WHERE in_stock") == [("102",), ("103",)]
+    said += [site.refusal(address), site.refusal(address, query="SELECT nothing")]
+    said += [site.refusal(address.replace(PASSWORD, PASSWORD + wrong)) for wrong in ("x", "%zz")]
+    assert PASSWORD not in str(said)
+    assert PASSWORD.encode() not in site.workspace.warehouse.read_bytes()
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    query = """SELECT * FROM "Votes" WHERE user_id NOT LIKE '%1'"""
+    assert site.load(without_password(address), query=query).removed == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "safe"),
+    [
+        ("postgresql://me:p@ss/w:rd@db:5432/shop", "postgresql://me@db:5432/shop"),
+        ("postgresql://me:12/34@db/shop", "postgresql://me@db/shop"),
+        ("postgresql://db:5432/shop?user=a@b&password=x&a=1", "postgresql://db:5432/shop?user=a@b&password=***&a=1"),
+        ("host=db password='a b'", "host=db password=***"),
+        ("exports/a:b@c.csv", "exports/a:b@c.csv"),
+    ],
+)
+def test_without_password(text, safe):
+    assert without_password(text) == safe
