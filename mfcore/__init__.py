@@ -7,7 +7,10 @@ _MODULES = {
     "data.ratings": ["Ratings"],
     "data.split": ["split"],
     "errors": ["InputError", "MfrecError", "TrainingError"],
-    "models.catalogue": ["ALS", "EASE", "Baseline", "BayesianALS", "FunkSVD", "ImplicitALS", "Popular"],
+    "models.catalogue": [
+        *("ALS", "Baseline", "BayesianALS", "FunkSVD", "IterativeSVD", "Orthogonal", "SVD", "SVDpp", "TimeSVDpp"),
+        *("EASE", "ImplicitALS", "LDA", "PLSA", "Popular"),
+    ],
     "models.factor_model": ["FactorModel"],
     "ranking.recommender": ["Recommender"],
     "ranking.rules": ["Rules"],

@@ -44,7 +44,7 @@ def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **se
 
 
 def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> int:
-    """Erase these users, as `mfrec forget`, and count their events. It is no flow, so that Prefect never sees the ids."""
+    """Erase these users, as `mfrec forget`, and count their events. It is no flow: Prefect must not see the ids."""
     with _existing(Request(settings, config)) as workspace:
         removed = erase(workspace, [str(user_id) for user_id in user_ids])
         with workspace.open() as connection:
@@ -77,7 +77,8 @@ def _existing(request: Request) -> Iterator[Workspace]:
 
 
 def _launch_with(flow: str, sources: tuple, config: str | Path, settings: dict[str, Any], **parameters: Any) -> dict:
-    paths, frames = [], {}
+    paths = []
+    frames: dict[str, Any] = {}
     for source in sources:
         if isinstance(source, str | Path):
             paths.append(source)
@@ -121,7 +122,7 @@ def launch(
 
 @contextmanager
 def _prefect(workspace: Workspace) -> Iterator[bool]:
-    """Use the configured server, else that of `mfrec serve`, else one for this run alone. Yields whether it has a UI."""
+    """Use the configured server, else that of `mfrec serve`, else a throwaway. Yields whether it has a UI."""
     with ExitStack() as stack:
         server, environment = None, NO_TELEMETRY
         if "prefect" in sys.modules:
@@ -145,7 +146,7 @@ def _prefect(workspace: Workspace) -> Iterator[bool]:
 
         import mfrec.flows  # noqa: F401
 
-        updates = {
+        updates: dict[Any, Any] = {
             settings.PREFECT_API_URL: url or environment["PREFECT_API_URL"],
             settings.PREFECT_LOGGING_TO_API_ENABLED: not server,
         }

@@ -110,7 +110,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
 def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
     from mfrec import options
 
-    groups = {
+    groups: dict[str, tuple[Any, bool]] = {
         "reading": (options.SourceSettings, name != "rollback"),
         "training": (options.TrainingOptions, name in ("run", "serve")),
         "rules": (options.RuleSettings, True),

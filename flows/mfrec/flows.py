@@ -39,7 +39,7 @@ def _flow(name: str) -> Any:
     return flow(
         name=name,
         flow_run_name=lambda: f"{name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC",
-        task_runner=ThreadPoolTaskRunner(len(TRAINERS)),  # type: ignore[arg-type]
+        task_runner=ThreadPoolTaskRunner(len(TRAINERS)),
         persist_result=False,
     )
 
@@ -90,7 +90,7 @@ def _take_turn(
     caller = local_caller.get() or Caller(Request(passed, config))
     settings, steps = caller.request.settings, Steps(caller.display, caller.has_ui)
     workspace = Workspace(settings.dir)
-    skipped = Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
+    skipped: Any = Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
     if _is_overtaken():
         return skipped
     with workspace.turn(lambda: steps.say("Waiting for another run on this workspace to finish.")):

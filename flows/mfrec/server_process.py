@@ -10,7 +10,7 @@ SECONDS_TO_SHUT_DOWN = 5
 
 
 def main(descriptor: int, is_throwaway: bool) -> None:
-    servers = []
+    servers: list = []
 
     def end_with_parent() -> None:
         os.read(0, 1)

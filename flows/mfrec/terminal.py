@@ -131,8 +131,7 @@ def show_runs(runs: list[Row]) -> None:
             "started (UTC)": run["started_at"][:16],
             "kind": run["kind"],
             "status": run["status"],
-            "model": run["winner"]
-            and f"{run['winner']} {'(kept)' if run['kept'] else 'of run ' + str(run['model_run_id']) if run['kind'] != 'train' else ''}",
+            "model": _model_of(run),
             "RMSE": run["rmse"],
             "NDCG": run["ndcg"],
         }
@@ -143,6 +142,12 @@ def show_runs(runs: list[Row]) -> None:
     for run in runs[-MOST_RUNS:]:
         if run["status"] in ("refused", "failed"):
             say(f"Run {run['run_id']}: {run['note']}", "dim")
+
+
+def _model_of(run: Row) -> str:
+    if run["kind"] != "train" and run["model_run_id"]:
+        return f"of run {run['model_run_id']}"
+    return (run["winner"] or "") + (" (kept)" if run["kept"] else "")
 
 
 def show_server(info: Row) -> None:

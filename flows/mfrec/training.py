@@ -82,7 +82,7 @@ class Training:
             refits[entry.name] = lambda _: entry.refit(self.ratings)
         scores = self._scores(contest, lists, sides)
         sides.train.derived.clear()  # It refers back to itself, so it would outstay the refit otherwise.
-        return refits, contest and Liking.of(self.ratings, contest.winner.rmse), scores
+        return refits, Liking.of(self.ratings, contest.winner.rmse) if contest else None, scores
 
     def _prepare(self, sides: Split) -> ListJudge:
         """Do once what the candidates would otherwise all race to do."""

@@ -174,7 +174,7 @@ class Ratings:
 
 def _finite_numbers(values: Any) -> np.ndarray:
     try:
-        numbers = np.require(values, np.float32, "CW")
+        numbers = np.require(values, np.float32, ["C", "W"])
     except (TypeError, ValueError) as error:
         raise InputError(f"Ratings must be numbers: {error}.") from None
     if not (is_finite := np.isfinite(numbers)).all():

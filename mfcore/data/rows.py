@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from mfcore.kernels.simd import lanes_of, padded
-from mfcore.kernels.sparse import multiply, pair_products, scatter, tally
+from mfcore.kernels.sparse import line_fits, multiply, pair_products, scatter, tally
 from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
 
 
@@ -103,6 +103,17 @@ class Rows:
         arrays = (self.indptr, self.indices, self.values, wide)
         map_rows(lambda start, stop: multiply(lanes_of(wide), start, stop, *arrays, out[start:stop]), self.indptr)
         return out[:, : dense.shape[1]]
+
+    def residuals(self, left: np.ndarray, right: np.ndarray) -> "Rows":
+        """The entries less those of left @ right.T."""
+        return self.with_values(self.values - products(self.row_of_entries(), self.indices, left, right))
+
+    def line_fits(self, x: np.ndarray) -> np.ndarray:
+        """For each row, the two sums that fit its values to a multiple of x: of value x, and of x squared."""
+        out = np.empty((2, len(self)))
+        arrays = (self.indptr, self.indices, self.values, x.astype(np.float32), out)
+        map_rows(lambda start, stop: line_fits(start, stop, *arrays), self.indptr)
+        return out
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """The same memory as a SciPy matrix."""

@@ -57,8 +57,8 @@ def synthetic(ratings: int, users: int, items: int, seed: int = 0) -> tuple[np.n
     activity = random.lognormal(0, 1, users)
     popularity = np.cumsum((np.arange(items) + 20.0) ** -0.9)
     draws = int(min(1.25 * ratings, 4 * users * items))
-    user = np.repeat(np.arange(users), random.multinomial(draws, activity / activity.sum()))
-    item = np.searchsorted(popularity, random.random(draws) * popularity[-1])
+    user: np.ndarray = np.repeat(np.arange(users), random.multinomial(draws, activity / activity.sum()))
+    item: np.ndarray = np.searchsorted(popularity, random.random(draws) * popularity[-1])
     item = np.where(random.random(draws) < 1 / 3, np.minimum(item - item % 20 + user % 20, items - 1), item)
     pairs = np.sort(user * items + random.permutation(items)[item])
     pairs = random.permutation(pairs[np.append(True, pairs[1:] != pairs[:-1])])[:ratings]

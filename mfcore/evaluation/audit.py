@@ -58,18 +58,17 @@ def _is_finite(column: pl.Series) -> bool:
 
 def _has_finite_model(recommender: Recommender) -> bool:
     """The interest model is in no table, and a NaN in it would only leave items out."""
-    interest = recommender.interest
-    arrays = (
-        (interest.user_factors, interest.item_factors, interest.links and interest.links.panels) if interest else ()
-    )
-    return all(array is None or np.isfinite(array).all() for array in arrays)
+    if not (interest := recommender.interest):
+        return True
+    arrays = [interest.user_factors, interest.item_factors, *([interest.links.panels] if interest.links else [])]
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def audit_training(new: dict[str, Any], live: dict[str, Any]) -> list[str]:
     """Check a training's summary against the plain alternatives, and against the live model's, which may be empty."""
     faults = []
     rated, ranked = winners(new)
-    floor = next((row for row in new["leaderboard"] if row["model"] == "baseline"), {})
+    floor: dict[str, Any] = next((row for row in new["leaderboard"] if row["model"] == "baseline"), {})
     if rated.get("rmse") and floor["rmse_gap"] < -BEYOND_NOISE * floor["rmse_gap_se"] - 1e-3 * floor["rmse"]:
         faults.append(
             f"{rated['model']} has an RMSE of {rated['rmse']:.4f}, worse than the baseline's {floor['rmse']:.4f}."

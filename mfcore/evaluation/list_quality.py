@@ -18,7 +18,7 @@ MOST_USERS, FEWEST_USERS, MOST_SCORES = 6000, 2000, 500_000_000
 @dataclass(frozen=True, eq=False)
 class Quality:
     ndcg_by_user: np.ndarray
-    figures: dict[str, float | None]
+    figures: dict[str, Any]
     typical_score: float = 1.0
 
     @property

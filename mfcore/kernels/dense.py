@@ -24,7 +24,7 @@ def gram(left: np.ndarray, right: np.ndarray | None = None, weights: np.ndarray 
         other = left[rows] if right is None else right[rows]
         return left[rows].T @ (other if weights is None else other * weights[rows, None].astype(np.float32))
 
-    return np.sum(map_slices(part, len(left), ROWS_PER_JOB), axis=0, dtype=np.float64)
+    return np.array(map_slices(part, len(left), ROWS_PER_JOB), np.float64).sum(axis=0)
 
 
 def whitener(gram_matrix: np.ndarray) -> np.ndarray:

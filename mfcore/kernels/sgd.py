@@ -76,5 +76,5 @@ def descend(
             bias += bias_step * pull
         store(user_factors, u, p)
         user_scalars[u, BIAS] = bias
-        total += squares
+        total += float(squares)
     return total

@@ -52,7 +52,7 @@ def add_cooccurrences(
     start: int, stop: int, item_indptr: Array, item_users: Array, item_values: Array,
     user_indptr: Array, user_items: Array, user_values: Array, out: Array,
 ) -> None:  # fmt: skip
-    """Add rows start..stop of the lower triangle of X' X to out (items, items). X comes by item and, sorted, by user."""
+    """Add rows start..stop of the lower triangle of X' X to out (items, items). X's rows by user are sorted."""
     for i in range(start, stop):
         for entry in range(item_indptr[i], item_indptr[i + 1]):
             u, value = item_users[entry], item_values[entry]
@@ -61,3 +61,15 @@ def add_cooccurrences(
                 if j > i:
                     break
                 out[np.uint64(i), j] += value * user_values[np.uint64(other)]
+
+
+@kernel
+def line_fits(start: int, stop: int, indptr: Array, indices: Array, values: Array, x: Array, out: Array) -> None:
+    """out[0, r] = the sum of value x[index] over row r's entries, and out[1, r] that of x[index] squared."""
+    for r in range(start, stop):
+        product = square = np.float32(0)
+        for entry in range(indptr[r], indptr[r + 1]):
+            at = x[indices[np.uint64(entry)]]
+            product += values[np.uint64(entry)] * at
+            square += at * at
+        out[0, r], out[1, r] = product, square

@@ -45,10 +45,10 @@ def _sink(scores, places, r, size, score, place):  # type: ignore[no-untyped-def
 
 @kernel
 def keep_best(
-    vectors: Array, panels: Array, link_indptr: Array, link_indices: Array, link_values: Array, links: Array, linked: int,
-    gain: Array, floor: Array, allowed: Array, barred_indptr: Array, barred_indices: Array, place_of: Array,
-    mode: int, user_factors: Array, user_bias: Array, item_factors: Array, item_bias: Array, spread: float,
-    scores: Array, places: Array,
+    vectors: Array, panels: Array, link_indptr: Array, link_indices: Array, link_values: Array, links: Array,
+    linked: int, gain: Array, floor: Array, allowed: Array, barred_indptr: Array, barred_indices: Array,
+    place_of: Array, mode: int, user_factors: Array, user_bias: Array, item_factors: Array, item_bias: Array,
+    spread: float, scores: Array, places: Array,
 ) -> int:  # fmt: skip
     """Fill scores and places (users, n) with each user's best items, best first, and EMPTY where they run out.
 

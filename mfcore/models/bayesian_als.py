@@ -33,7 +33,7 @@ class BayesianALS(RatingTrainer):
     name: ClassVar[str] = "bayesian_als"
 
     factors: Factors = 31
-    """The length of the vectors in each draw (with the bias, a multiple of 8 is fastest). The model has twice as many."""
+    """The length of each draw's vectors: one less than a multiple of 8 is fastest. The model has twice as many."""
     sweeps: Count | Auto = "auto"
     """The number of draws. "auto" falls from 100 to 40 as the data grows."""
 

@@ -9,7 +9,7 @@ from mfcore.data.signal import Signal
 from mfcore.kernels.dense import inverse
 from mfcore.kernels.sparse import add_cooccurrences
 from mfcore.models.interest import InterestTrainer, Links
-from mfcore.models.trainer import Auto
+from mfcore.models.trainer import Auto, Positive
 from mfcore.threads import map_rows
 
 USUAL_PENALTY = 200.0
@@ -19,11 +19,11 @@ PENALTY_PER_PICK, ACTIVITY_POWER = 0.5, 0.25
 
 
 class EASE(InterestTrainer):
-    """Minimises |X - X B|^2 + penalty |B|^2 with a zero diagonal: B = -P / diag(P), where P = inverse(X' X + penalty)."""
+    """Minimises |X - X B|^2 + penalty |B|^2 with a zero diagonal: B = -P / diag(P), for P = inv(X' X + penalty)."""
 
     name: ClassVar[str] = "ease"
 
-    penalty: Annotated[float, Field(gt=0)] | Auto = "auto"
+    penalty: Positive | Auto = "auto"
     """The L2 penalty on the weights. "auto" is tuned by a run."""
     items: Annotated[int, Field(ge=1, le=20_000)] | Auto = "auto"
     """How many of the most picked items are linked. "auto" grows with the data, up to 4,000."""

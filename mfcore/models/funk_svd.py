@@ -1,16 +1,15 @@
 """Funk-SVD: matrix factorisation by stochastic gradient descent."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from mfcore.data.rows import Rows
 from mfcore.kernels import sgd
 from mfcore.kernels.simd import lanes_of
 from mfcore.models.ridge import HELD, Penalty, Side
-from mfcore.models.trainer import Amount, Auto, Count, PenalisedTrainer, Problem, State
+from mfcore.models.trainer import Amount, Auto, Count, PenalisedTrainer, Positive, Problem, State
 from mfcore.threads import balanced_edges, map_rows, parallel_map
 
 RATINGS_PER_CELL = 500_000
@@ -23,7 +22,7 @@ class GradientTrainer(PenalisedTrainer):
 
     epochs: Count | Auto = "auto"
     """The most passes over the ratings. "auto" is 30, and more for a few thousand ratings or fewer."""
-    learning_rate: Annotated[float, Field(gt=0)] = 0.05
+    learning_rate: Positive = 0.05
     """The first epoch's step, on ratings scaled to unit spread. It falls evenly towards 0."""
     loss_threshold: Amount = 0.0
     """Stop once the mean squared error on the training ratings is this low."""
@@ -98,5 +97,5 @@ class Grid:
             return sgd.descend(lanes, self.user_blocks[cell[0]], self.cuts[cell[1]], self.cuts[cell[1] + 1], *shared)
 
         blocks = np.arange(self.size)
-        diagonals = (enumerate(np.roll(blocks, shift)) for shift in self.random.permutation(blocks))
+        diagonals = (enumerate(np.roll(blocks, shift).tolist()) for shift in self.random.permutation(blocks))
         return float(np.sum([parallel_map(descend, cells) for cells in diagonals])) / len(rows.indices)

@@ -1,9 +1,8 @@
 """ALS over all pairs, with the picked ones weighted up."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from mfcore.data.rows import Rows
 from mfcore.data.signal import Signal
@@ -11,9 +10,8 @@ from mfcore.kernels.dense import gram
 from mfcore.kernels.simd import padded
 from mfcore.models.interest import InterestTrainer
 from mfcore.models.ridge import Prior, Side, solve
-from mfcore.models.trainer import Auto, Count, Factors
+from mfcore.models.trainer import Auto, Count, Factors, Positive
 
-Positive = Annotated[float, Field(gt=0)]
 USUAL_PENALTY = 30.0
 
 

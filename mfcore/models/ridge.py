@@ -51,7 +51,7 @@ class Penalty:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The penalty (x - mean)' precision (x - mean), where x is a row's factors, followed by its bias unless that is held.
+    """The penalty (x - mean)' precision (x - mean), where x is a row's factors, and last its bias if it has one.
 
     There is one mean for all rows, or one for each.
     """
@@ -97,7 +97,7 @@ def solve(
         squares = np.average(np.square(other.factors[sample]), axis=0, weights=popularity[sample] + 1e-12)
         return run(side, other.factors, squares, _NO_MEAN, prior)
 
-    # Change to the basis in which the prior is the identity and the average row's system is diagonal: few steps suffice.
+    # In this basis the prior is the identity and the average row's system is diagonal, so few steps suffice.
     k = len(prior.precision) - prior.has_bias
     design, current = other.factors[:, :k], side.factors[:, :k]
     if prior.has_bias:

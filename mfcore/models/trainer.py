@@ -22,6 +22,7 @@ Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Factors = Annotated[int, Field(ge=1, le=512)]
 Amount = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
 Seed = SkipJsonSchema[Annotated[int, Field(ge=0, lt=2**31)]]
 Progress = Callable[[float], None]  # Told the share of the work that is done.
 
@@ -38,7 +39,7 @@ class Problem:
     ratings: Ratings
     centred: Centred
     random: np.random.Generator
-    strength: float  # Multiplies an automatic penalty.
+    strength: float  # Multiplies an automatic penalty, or divides an automatic rank.
 
     def random_sides(self, factors: int, size: float) -> tuple[Side, Side]:
         users, items = (

@@ -86,7 +86,7 @@ class Recommender:
     def fold_in(self, ratings: Ratings) -> "Recommender":
         """Brought up to date with all of today's ratings, with no training.
 
-        Users whose ratings changed are solved anew, as are new items and those whose count has doubled. Other rows stay.
+        Users whose ratings changed are solved anew, as are new items and those whose count has doubled. The rest stay.
         """
         with thread_budget():
             known = self.reindexed(ratings.users, ratings.items)

@@ -67,7 +67,7 @@ class Scan:
         exact = self.exact or Exact(top.AS_IS, *np.empty((2, 0, 0)), *np.empty((2, 0)))
         by_place = order if self.exact else order[:0]
         vectors, user_factors, user_bias, item_factors, item_bias = (
-            np.require(array, np.float32, "CW")
+            np.require(array, np.float32, ["C", "W"])
             for array in (
                 *(self.user_vectors[:users], exact.user_factors[:users], exact.user_bias[:users]),
                 *(exact.item_factors[by_place], exact.item_bias[by_place]),
@@ -138,7 +138,8 @@ def best_products(
 
 def _balance(user_factors: np.ndarray, item_factors: np.ndarray) -> np.ndarray:
     """A matrix whose leading eigenvectors hold most of both sides' lengths."""
-    return sum(matrix / (matrix.trace() or 1) for matrix in (gram(user_factors), gram(item_factors)))
+    of_users, of_items = gram(user_factors), gram(item_factors)
+    return of_users / (of_users.trace() or 1) + of_items / (of_items.trace() or 1)
 
 
 def _bounded(exact: Exact, directions: np.ndarray, width: int, order: np.ndarray) -> Scan:

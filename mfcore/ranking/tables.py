@@ -20,7 +20,7 @@ LEADING_FACTORS, ITEMS_PER_END = 6, 8
 
 
 def with_excluded_users(recommender: Recommender, ratings: Ratings) -> Ratings:
-    """An unknown user with exclusions cannot share the popular list, so they get an empty row and a list of their own."""
+    """An unknown user with exclusions cannot share the popular list, so they get an empty row, and their own list."""
     exclude = recommender.rules.exclude
     users = ratings.users if exclude is None else ratings.users.including(exclude["user_id"])
     return ratings.reindexed(users, ratings.items)

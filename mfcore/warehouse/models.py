@@ -18,7 +18,7 @@ from mfcore.warehouse.ratings import query_frame
 from mfcore.warehouse.workspace import Connection
 
 # The only classes that loading can make. Their names and fields are part of the format.
-_CLASSES = {
+_CLASSES: dict[str, Any] = {
     cls.__name__: cls for cls in (Recommender, Liking, FactorModel, Round, Penalty, Prior, InterestModel, Links, Mix)
 }
 PIECE_BYTES = 4 << 20

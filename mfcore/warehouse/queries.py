@@ -55,7 +55,9 @@ def similar_items(connection: Connection, item_id: str) -> tuple[list[Row], str]
 def typical_users(connection: Connection, count: int) -> list[str]:
     """Users from across the range of activity: the middle of each of `count` equal groups."""
     query = f"""
-        SELECT user_id FROM (SELECT user_id, rating_count, ntile({count:d}) OVER (ORDER BY rating_count, user_id) AS part FROM users)
-        QUALIFY row_number() OVER (PARTITION BY part ORDER BY rating_count, user_id) = count(*) OVER (PARTITION BY part) // 2 + 1
+        SELECT user_id
+        FROM (SELECT user_id, rating_count, ntile({count:d}) OVER (ORDER BY rating_count, user_id) AS part FROM users)
+        QUALIFY row_number() OVER (PARTITION BY part ORDER BY rating_count, user_id)
+            = count(*) OVER (PARTITION BY part) // 2 + 1
         ORDER BY part"""
     return [row["user_id"] for row in select(connection, query)]

@@ -1,0 +1,56 @@
+"""The truncated SVD of the centred ratings."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, svds
+
+from mfcore.data.centring import Centring
+from mfcore.data.rows import Rows
+from mfcore.kernels.dense import principal_factors
+from mfcore.models.ridge import Side
+from mfcore.models.trainer import Auto, Factors, Problem, RatingTrainer, State
+
+USUAL_RANK = 10
+
+
+class SVD(RatingTrainer):
+    """The best approximation at this rank of the centred matrix, whose missing entries count as 0."""
+
+    name: ClassVar[str] = "svd"
+
+    factors: Factors | Auto = "auto"
+    """The rank. "auto" starts from 10, and is tuned by a run."""
+    centring: Centring = "user"
+    """What is subtracted before training, and added back in the model."""
+
+    @property
+    def is_tunable(self) -> bool:
+        return self.factors == "auto"
+
+    def rank(self, problem: Problem) -> int:
+        return round(USUAL_RANK / problem.strength) if self.factors == "auto" else self.factors
+
+    def rounds(self, problem: Problem) -> Iterator[State]:
+        rows = problem.centred.by_user
+        left, right = self.truncated(problem)
+        yield state_of(left, right, rows.residuals(left, right), 1.0)
+
+    def truncated(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        by_user, by_item = problem.centred.by_user, problem.centred.by_item
+        shape, rank = (len(by_user), len(by_item)), self.rank(problem)
+        if min(shape) <= rank or not by_user.values.any():
+            # ARPACK takes neither. With so few rows or columns, the matrix is its own factor.
+            identity = np.eye(min(shape), min(*shape, rank), dtype=np.float32)
+            sides = (by_user @ identity, identity) if shape[1] <= shape[0] else (identity, by_item @ identity)
+            return principal_factors(*sides, rank)
+        forward, backward = (lambda x, rows=rows: rows @ x.reshape(len(x), -1) for rows in (by_user, by_item))
+        matrix = LinearOperator(shape, forward, backward, forward, np.float32, backward)
+        u, strengths, vt = svds(matrix, rank, tol=1e-3, rng=problem.random)
+        return principal_factors(u * strengths, vt.T, rank)
+
+
+def state_of(left: np.ndarray, right: np.ndarray, residuals: Rows, done: float) -> State:
+    users, items = (Side(factors, np.zeros(len(factors), np.float32)) for factors in (left, right))
+    return State(users, items, left.shape[1], float(np.square(residuals.values).mean(dtype=np.float64)), done)
