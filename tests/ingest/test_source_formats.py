@@ -43,6 +43,7 @@ TEXTS = {
     "JSON": json.dumps(RECORDS, indent=2),
     "wrapped JSON": json.dumps({"count": 24, "data": RECORDS}),
     "JSON Lines": FRAME.write_ndjson(),
+    "JSON by column": pd.DataFrame(RECORDS).to_json(),
     "nested JSON": "\n".join(json.dumps({"user": {"id": int(u)}, "asin": i, "overall": v}) for u, i, v in ROWS),
 }
 
@@ -167,3 +168,9 @@ def test_a_folder_skips_what_is_not_data(site):
         assert site.ratings() == sorted(ROWS)
     assert "no data files" in site.refusal(site.folder / "*.tsv")
     assert "does not exist" in site.refusal(site.folder / "typo.csv")
+
+
+def test_filtered_rows_still_show_the_order_of_dates(site):
+    table = [(*row, "01/02/2024") for row in ROWS] + [("", 1, 1, "31/01/2024")]
+    site.load(site.write(csv(table, HEADER + ",date")), where="user_id IS NOT NULL")
+    assert site.sql("SELECT DISTINCT rated_at FROM ratings") == [(datetime(2024, 2, 1),)]

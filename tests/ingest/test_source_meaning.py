@@ -185,3 +185,29 @@ def test_id_pairs(site):
     assert read_id_columns(site.write("item,sent,user\n01,x,ann\n"), "utf-8", roles).rows() == [("ann", "01")]
     with pytest.raises(InputError, match="header"):
         read_id_columns(site.write("1,2,3\n"), "utf-8", roles)
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "kept"),
+    [
+        (["F", "N"], "note = 'F'", 12),
+        (["1", "01"], "note <> '01'", 12),
+        (["9", "10", "unknown"], "note > 9", 8),
+        (["31/01/2024", "01/02/2024", "soon"], "note >= '2024-02-01'", 8),
+    ],
+)
+def test_where_sees_text_numbers_and_dates_as_meant(site, cells, where, kept):
+    site.load(site.write(csv(rows(first_user=50)), "others.csv"))
+    table = [(*row, cells[n % len(cells)]) for n, row in enumerate(rows())]
+    loaded = site.load(site.write(csv(table, HEADER + ",note")), where=where, time_column="none")
+    assert (loaded.added, loaded.filtered) == (kept, 24 - kept)
+
+
+def test_where_does_not_hide_bad_ratings(site):
+    assert "line 26" in site.refusal(site.write(csv([*rows(), (1, 1, "x")])), where="rating > 1")
+
+
+def test_a_category_is_not_taken_for_a_header(site):
+    ratings = site.write(csv((user, f"tt{item}", value) for user, item, value in rows()))
+    site.load(ratings, items=site.write("tt101,Up,Movie\ntt102,Big,Movie\ntt103,Emma,Book\n", "items.csv"))
+    assert site.sql("SELECT title FROM items") == [("Up",), ("Big",), ("Emma",)]

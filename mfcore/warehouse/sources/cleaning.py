@@ -1,15 +1,11 @@
 """From a source's table to its events, with the rows that were filtered or rejected counted apart."""
 
-import re
 from dataclasses import dataclass, field
-from itertools import islice, product
 
-import duckdb
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import query_frame
-from mfcore.warehouse.sources.columns import Columns, ask, choose_columns
+from mfcore.warehouse.sources.columns import Columns, choose_columns
 from mfcore.warehouse.sources.readers import Hints
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import Table
@@ -20,9 +16,9 @@ from mfcore.warehouse.sources.values import (
     id_text,
     is_blank,
     is_rounded,
-    typed,
     without_float_mark,
 )
+from mfcore.warehouse.sources.where import meets_where
 from mfcore.warehouse.workspace import Connection
 
 _EVENTS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "value": pl.Float32, "time": pl.Int64})
@@ -49,7 +45,8 @@ def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cle
     if whole.rows.is_empty():
         return Cleaned()
     columns = choose_columns(whole, settings)
-    table = whole.filter(meets_where(connection, whole, settings))
+    keep = meets_where(connection, whole, columns, settings)
+    table = whole.filter(keep)
     cells = pl.DataFrame({"line": table.lines, "fault": table.faults}).with_columns(
         user_id=id_text(table.rows[columns.user]),
         item_id=id_text(table.rows[columns.item]),
@@ -83,8 +80,8 @@ def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cle
             )
         cells = cells.with_columns(value=values.set(is_unrated, 1 if columns.implicit else None))
     if columns.time:
-        try:
-            times = as_times(table.rows[columns.time], settings.date_format)
+        try:  # Of all rows: one that is filtered out may be the one that shows which number is the day.
+            times = as_times(whole.rows[columns.time], settings.date_format).filter(keep)
         except InputError as error:
             raise InputError(f"{table.name}, column {columns.time}: {error}") from None
         unread = times.is_null().arg_true()
@@ -124,38 +121,6 @@ def _describe(
     # In a row that did not split properly, the user column may hold anything.
     user_id = pl.when(pl.col("fault").is_null() & pl.col("item_id").is_not_null()).then("user_id")
     return cells[at].select("line", reason=pl.coalesce(reasons), user_id=user_id, cell=pl.coalesce(quoted))
-
-
-def meets_where(connection: Connection, table: Table, settings: SourceSettings) -> pl.Series:
-    """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
-    if not settings.where.strip():
-        return pl.Series([True])
-    words = settings.where.lower().replace('""', '"')
-    used = [column for column in table.rows if re.search(rf"(?<!\w){re.escape(column.name.lower())}(?!\w)", words)]
-    # A column of digits may be meant as numbers (> 0) or as text (LIKE '5%'): the condition itself shows which.
-    forms = [(column, typed(column, settings.date_format)) for column in used or [table.rows.to_series()]]
-    failure = None
-    for choice in islice(product(("typed", "text", "lenient"), repeat=len(forms)), 250):
-        frame = pl.DataFrame(
-            exact.alias(raw.name)
-            if form == "typed"
-            else as_text(raw)
-            if form == "text"
-            else typed(raw, settings.date_format, lenient=True).alias(raw.name)
-            for form, (raw, exact) in zip(choice, forms, strict=True)
-        )
-        try:
-            kept = query_frame(connection, f"SELECT coalesce(({settings.where}\n)::BOOLEAN, false) FROM frame", frame)
-        except (duckdb.Error, pl.exceptions.PolarsError) as error:
-            failure = failure or re.sub(r"(?s)(string|value) ['\"].*", "a cell", str(error)).splitlines()[0]
-            continue
-        if kept.shape == (len(frame), 1):
-            return kept.to_series() | table.faults.is_not_null()
-    ask(
-        table,
-        f"--where cannot be applied ({failure})",
-        "Put names with spaces or dashes in double quotes, and text in single quotes",
-    )
 
 
 def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:

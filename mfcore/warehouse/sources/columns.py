@@ -11,6 +11,9 @@ from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import HEAD_ROWS, Table
 from mfcore.warehouse.sources.values import as_numbers, as_text
 
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"(?i)^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}([ T,]|$))|\b{_MONTH}[- ](\d\d?\w*,? )?\d{{2,4}}\b"
+
 
 class Columns(NamedTuple):
     user: str
@@ -125,9 +128,7 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
 
 def _looks_like_dates(column: pl.Series) -> bool:
     text = as_text(column)
-    return (
-        text.str.contains(r"^(\w{1,4}[-/.]\w{1,3}[-/.]\d{2,4}([ T,]|$)|[\w ,]+ (19|20)\d\d\b)").sum() > text.count() / 2
-    )
+    return text.str.contains(_DATE).sum() > text.count() / 2
 
 
 def _looks_like_times(column: pl.Series) -> bool:

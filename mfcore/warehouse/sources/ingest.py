@@ -10,15 +10,16 @@ from mfcore.data.ratings import Ratings
 from mfcore.data.sample import sample
 from mfcore.errors import InputError
 from mfcore.warehouse.ratings import load_ratings, ratings_digest
-from mfcore.warehouse.sources.cleaning import hints_for, meets_where
+from mfcore.warehouse.sources.cleaning import hints_for
 from mfcore.warehouse.sources.columns import choose_columns
 from mfcore.warehouse.sources.find import Source, find_sources
 from mfcore.warehouse.sources.items import item_columns, items_digest, read_items, store_items
 from mfcore.warehouse.sources.ledger import SAMPLE
 from mfcore.warehouse.sources.loading import Load
-from mfcore.warehouse.sources.readers import read_table
+from mfcore.warehouse.sources.readers import UNREAD, read_table
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import Table
+from mfcore.warehouse.sources.where import meets_where
 from mfcore.warehouse.workspace import Connection, connect
 
 MIN_RATINGS = 10
@@ -43,17 +44,12 @@ def check_sources(settings: SourceSettings) -> None:
     for source in sources[:2] + sources[2:][-1:]:
         table = read_table(source, hints_for(settings), head_only=True)
         if len(table.rows):
-            choose_columns(table, settings)
             with connect() as connection:
-                meets_where(connection, table, settings)
-        elif len(sources) == 1 and not _was_skipped(source, table):
+                meets_where(connection, table, choose_columns(table, settings), settings)
+        elif len(sources) == 1 and table is not UNREAD:
             raise InputError(f"{source.name} has no rows of data.")
-    if settings.items and not (items := read_items(settings, head_only=True)).rows.is_empty():
+    if settings.items and (items := read_items(settings, head_only=True)) is not UNREAD:
         item_columns(items, settings)
-
-
-def _was_skipped(source: Source, table: Table) -> bool:
-    return not table.rows.width and source.path is not None and source.path.stat().st_size > 1000
 
 
 def ingest(
@@ -64,7 +60,10 @@ def ingest(
     accept: Callable[[Ratings], None] = lambda ratings: None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Loaded:
-    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
+    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was.
+
+    Sources are read in memory, so nothing is written to `scratch`.
+    """
     sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
     items = read_items(settings) if settings.items else None
     connection.begin()
@@ -79,10 +78,10 @@ def ingest(
         load.run(sources, progress)
         progress(0.8)
         notes = _notes(load, sources)
-        loaded = _enough(connection, load)
+        _check_enough(connection, load.filtered)
         if items:
             notes.append(store_items(connection, items, settings))
-            loaded = replace(loaded, items_key=items_digest(connection))
+        loaded = stored(connection)
         accept(loaded.ratings)
     except BaseException:
         connection.rollback()
@@ -101,13 +100,12 @@ def stored(connection: Connection) -> Loaded:
     return Loaded(ratings, is_sample, ratings_digest(ratings), items_digest(connection))
 
 
-def _enough(connection: Connection, load: Load) -> Loaded:
-    loaded = stored(connection) if connection.sql("FROM keyed_events LIMIT 1").fetchall() else None
-    usable = int((loaded.ratings.values == loaded.ratings.values).sum()) if loaded else 0  # NaN is no rating.
-    if not loaded or usable < MIN_RATINGS:
-        filtered = f" --where left out {load.filtered:,} rows." if load.filtered else ""
-        raise InputError(f"Too little to validate: {usable} usable ratings, and {MIN_RATINGS} are needed.{filtered}")
-    return loaded
+def _check_enough(connection: Connection, filtered: int) -> None:
+    some = "FROM keyed_events WHERE value NOT NULL LIMIT 100000"  # Plenty to tell, and quick.
+    pairs = f"SELECT DISTINCT user_key, item_key FROM ({some}) LIMIT {MIN_RATINGS}"
+    if (usable := len(connection.sql(pairs).fetchall())) < MIN_RATINGS:
+        cause = f" --where left out {filtered:,} rows." if filtered else ""
+        raise InputError(f"Too little to validate: {usable} usable ratings, and {MIN_RATINGS} are needed.{cause}")
 
 
 def _notes(load: Load, sources: list[Source]) -> list[str]:

@@ -9,7 +9,7 @@ from mfcore.errors import InputError
 from mfcore.warehouse.ratings import query_frame
 from mfcore.warehouse.sources.columns import ask, filled_columns, pick
 from mfcore.warehouse.sources.find import one_source
-from mfcore.warehouse.sources.names import count_usual, plain
+from mfcore.warehouse.sources.names import count_usual, plain, usual
 from mfcore.warehouse.sources.readers import Hints, read_table
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import HEAD_ROWS, Table, distinct_names
@@ -34,9 +34,11 @@ def item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | Non
     if plain_id and not settings.items_id_column and not plain(id_column or "").endswith("id"):
         id_column = plain_id[0]
     id_column = id_column or names[0]
-    title = pick(table, settings.items_title_column, "title", "--items-title-column")
     others = [name for name in names if name != id_column]
-    if not (title or settings.items_title_column) and others and count_usual(others) == 0:
+    if settings.items_title_column:
+        return id_column, pick(table, settings.items_title_column, "title", "--items-title-column")
+    title = next(iter(usual(others, "title")), None)  # A tie is not worth stopping for: titles are only shown.
+    if not title and others and count_usual(others) == 0:
         cells = as_text(table.rows[others[0]].head(HEAD_ROWS))  # The next column, if it is words that seldom repeat.
         is_title = as_numbers(cells).count() < len(cells) / 2 and cells.n_unique() > 0.8 * len(cells)
         title = others[0] if is_title else None

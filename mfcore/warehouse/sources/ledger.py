@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import signal
 from dataclasses import astuple, dataclass
@@ -12,6 +13,7 @@ import polars as pl
 from mfcore.errors import InputError
 from mfcore.warehouse.ratings import query_frame
 from mfcore.warehouse.sources.cleaning import Cleaned
+from mfcore.warehouse.sources.values import as_numbers
 from mfcore.warehouse.workspace import Connection
 
 SAMPLE = "the generated sample"
@@ -60,6 +62,11 @@ class Ledger:
     def versions(self, name: str) -> list[Entry]:
         """Oldest first."""
         return sorted((entry for entry in self.entries if entry.name == name), key=lambda entry: entry.load)
+
+    def markers(self) -> list[float]:
+        """The numbers that mean "not rated" in any source."""
+        texts = [text for entry in self.entries for text in json.loads(entry.reading).get("unrated", [])]
+        return as_numbers(pl.Series(texts, dtype=pl.String)).drop_nulls().to_list()
 
     def rename(self, old_name: str, new: Entry) -> None:
         for entry in self.versions(old_name):

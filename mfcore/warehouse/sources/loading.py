@@ -1,6 +1,5 @@
 """One load: read what has changed, check it, and bring the events in line with it."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,7 +23,6 @@ from mfcore.warehouse.sources.ledger import (
 from mfcore.warehouse.sources.readers import read_table
 from mfcore.warehouse.sources.scale import check_scale
 from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.values import as_numbers
 from mfcore.warehouse.workspace import Connection, connect
 
 Change = tuple[Entry, Cleaned]
@@ -54,24 +52,17 @@ class Load:
                 if change := self._read(aside, source, names):
                     changes.append(change)
                 progress(0.6 * done / len(sources))
-        if (
-            changes
-            and len(changes) == len(sources)
-            and not any(new.row_count or self.ledger.versions(entry.name) for entry, new in changes)
-        ):
+        is_empty = [not (new.row_count or self.ledger.versions(entry.name)) for entry, new in changes]
+        if sources and sum(is_empty) == len(sources):
             raise InputError(f"{sources[0].name} has no rows of data.")
         if changes:
             self._key(changes)
-            self._store(changes)
-        gone = [entry for entry in self.ledger.entries if entry.is_gone]
-        if gone and self.settings.missing_source == "drop":
-            self._remove(gone)
-            self.outcomes["Gone, and their rows dropped"] = list({entry.name: 0 for entry in gone})
-        elif gone:
-            self.outcomes["Gone, but their rows are kept (see --missing-source)"] = list(
-                {entry.name: 0 for entry in gone}
-            )
+        fresh = self._enter(changes)
+        self._mind_the_gone()
         self._check_one_kind()
+        if fresh:
+            check_rejects({entry.name: new for entry, new in fresh}, self.settings.max_rejected)
+            self._insert(fresh)
         self.ledger.save()
         if self.keys_may_be_unused:
             drop_unused_keys(self.connection)
@@ -128,7 +119,8 @@ class Load:
             if len(new.rejects):
                 new.rejects = new.rejects.filter(without_forgotten(self.connection, new.rejects["user_id"]))
 
-    def _store(self, changes: list[Change]) -> None:
+    def _enter(self, changes: list[Change]) -> list[Change]:
+        """Bring the ledger up to date, and return the changes whose events are to be inserted."""
         # All old rows go before any new ones come, or content that moved between two files would pass for a copy.
         replaced = [self._make_way(entry, new) for entry, new in changes]
         fresh = []
@@ -150,23 +142,14 @@ class Load:
             self.outcomes[outcome].append(entry.name)
             self.ledger.entries.append(entry)
             fresh.append((entry, new))
-        if not fresh:
-            return
-        check_rejects({entry.name: new for entry, new in fresh}, self.settings.max_rejected)
-        self._check_one_kind()
+        return fresh
+
+    def _insert(self, fresh: list[Change]) -> None:
         events = pl.concat([new.events.select(pl.lit(entry.load).alias("load"), pl.all()) for entry, new in fresh])
         if not (self.settings.scale or any(entry.implicit for entry, _ in fresh)):
             earlier = pl.DataFrame(self.connection.sql("SELECT DISTINCT value FROM keyed_events WHERE value NOT NULL"))
-            markers = [
-                marker for entry in self.ledger.entries for marker in json.loads(entry.reading).get("unrated", [])
-            ]
             name = fresh[0][0].name + (" and the other new sources" if fresh[1:] else "")
-            check_scale(
-                name,
-                events["value"],
-                earlier["value"],
-                as_numbers(pl.Series(markers, dtype=pl.String)).drop_nulls().to_list(),
-            )
+            check_scale(name, events["value"], earlier["value"], self.ledger.markers())
         query_frame(self.connection, "INSERT INTO keyed_events FROM frame", events)
         rejects = [
             new.rejects.with_columns(source=pl.lit(entry.name), load=entry.load)
@@ -182,18 +165,14 @@ class Load:
         if not earlier:
             return new.events.clear()
         last = earlier[-1]
-        if (last.events_digest, last.reading, last.row_count) == (
-            entry.events_digest,
-            entry.reading,
-            entry.row_count,
-        ) and not (entry.stamp and len(new.rejects)):
+        has_same_events = last.events_digest == entry.events_digest
+        is_read_alike = (last.reading, last.row_count) == (entry.reading, entry.row_count)
+        if has_same_events and is_read_alike and not (entry.stamp and len(new.rejects)):  # Rejects may have moved.
             last.stamp, last.file_digest, last.ends_mid_line = entry.stamp, entry.file_digest, entry.ends_mid_line
             self.outcomes["Unchanged"].append(entry.name)
             self.keys_may_be_unused = True
             return None
-        if is_reread := last.events_digest == entry.events_digest or (
-            entry.file_digest and last.file_digest == entry.file_digest
-        ):
+        if is_reread := has_same_events or (entry.file_digest and last.file_digest == entry.file_digest):
             entry.load = last.load  # Reading it again does not make it newer.
         elif mode != "replace":
             check_complete(earlier, self.ledger.events(earlier), entry, new, may_shrink=mode == "append")
@@ -203,14 +182,20 @@ class Load:
             has_grown = count_shared(last_events, new.events) == len(last_events)
             kept, outdated = (earlier[:-1], [last]) if is_reread or has_grown else (earlier, [])
             if any(version.reading != entry.reading for version in kept):
-                self.outcomes["Rows appended earlier stay as they were read (see --changed-source replace)"].append(
-                    entry.name
-                )
+                self.outcomes["Rows appended earlier stay as they were read"].append(entry.name)
             # Exports that overlap repeat their events. Only a time can show that an event is the same one.
             new.events = new.events.join(self.ledger.events(kept), on=new.events.columns, how="anti")
         old = self.ledger.events(outdated)
         self._remove(outdated)
         return old
+
+    def _mind_the_gone(self) -> None:
+        if gone := [entry for entry in self.ledger.entries if entry.is_gone]:
+            outcome = "Gone, but their rows are kept (see --missing-source)"
+            if self.settings.missing_source == "drop":
+                self._remove(gone)
+                outcome = "Gone, and their rows dropped"
+            self.outcomes[outcome] = list(dict.fromkeys(entry.name for entry in gone))
 
     def _remove(self, entries: list[Entry]) -> None:
         self.removed += self.ledger.remove(entries)

@@ -21,7 +21,7 @@ USUAL_NAMES = {
         "updated(at|on)?",
         "created(at|on)?",
     ],
-    "title": [f"{_ITEM}?title", f"{_ITEM}?name", "description|label"],
+    "title": [f"{_ITEM}?title", f"{_ITEM}?name", "description|label", _ITEM],
 }
 
 

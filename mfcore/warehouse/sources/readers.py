@@ -21,6 +21,7 @@ from mfcore.warehouse.sources.records import is_json_lines, read_json
 from mfcore.warehouse.sources.table import HEAD_ROWS, Table, from_grid
 
 _HEAD_BYTES = 2 * MAX_LINE
+UNREAD = Table.of("", pl.DataFrame())
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Hints:
 
 
 def read_table(source: Source, hints: Hints, head_only: bool = False) -> Table:
-    """With `head_only`, just the first rows, and no columns at all where those cannot be had quickly."""
+    """With `head_only`, just the first rows, or UNREAD where those cannot be had quickly."""
     if source.frame is not None:
         return Table.of(source.name, _as_polars(source.frame))
     if not source.path or is_database(source.path):
@@ -42,7 +43,7 @@ def read_table(source: Source, hints: Hints, head_only: bool = False) -> Table:
         )
     try:
         return _read_file(source, source.path, hints, head_only)
-    except (OSError, EOFError, zlib.error, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
+    except (OSError, EOFError, UnicodeError, zlib.error, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         cause = re.split(r"[`\n]", str(error))[0]  # What follows may quote the data.
         raise InputError(f"{source.name} cannot be read. Is it damaged, or still being written? ({cause})") from None
 
@@ -54,7 +55,7 @@ def _read_file(source: Source, path: Path, hints: Hints, head_only: bool) -> Tab
         return Table.of(source.name, pl.read_parquet(path, glob=False, n_rows=HEAD_ROWS if head_only else None))
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
         is_slow = head_only and path.stat().st_size > _HEAD_BYTES / 2
-        return Table.of(source.name, pl.DataFrame()) if is_slow else _read_workbook(source, path, hints)
+        return UNREAD if is_slow else _read_workbook(source, path, hints)
     if path.suffix.lower() in (".zip", ".xz", ".bz2", ".zst", ".7z", ".tar", ".tgz") or path.name.endswith(".tar.gz"):
         raise InputError(f"{source.name} is an archive. Unpack it first: only gzip is read directly.")
     with (gzip.open if start.startswith(b"\x1f\x8b") else open)(path, "rb") as stream:
@@ -67,7 +68,7 @@ def _read_file(source: Source, path: Path, hints: Hints, head_only: bool) -> Tab
     if is_json_lines(text):
         table = read_json(source.name, text)
     elif re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', text):
-        return read_json(source.name, text if is_whole else "[]")
+        return read_json(source.name, text) if is_whole else UNREAD
     else:
         grid, lines, widths = read_grid(source.name, text, hints.delimiter, spaces_split=not hints.is_id_list)
         table = from_grid(source.name, grid, lines, widths, list(hints.columns), not hints.is_id_list)

@@ -49,11 +49,18 @@ def _document_records(name: str, text: str) -> Iterator[tuple[int, dict[str, Any
         document = _decode(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON, or is cut short: {error}.") from None
-    if isinstance(document, dict):  # One record, or a wrapper such as {"data": [...]}.
-        lists = [
-            value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
-        document = lists[0] if len(lists) == 1 else [document]
+    if isinstance(document, dict):
+        parts = list(document.values())
+        wrapped = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+        if len(wrapped) == 1:  # {"data": [...]}
+            document = wrapped[0]
+        elif parts and all(isinstance(part, dict) for part in parts):  # Column by column, as pandas writes it.
+            document = [{key: cells.get(row) for key, cells in document.items()} for row in parts[0]]
+        else:
+            document = [document]
+    rows = (record for record in document if isinstance(record, dict))
+    if document and all(isinstance(cell, list) for row in rows for cell in row.values()):
+        raise InputError(f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}.')
     return ((number, record if isinstance(record, dict) else None) for number, record in enumerate(document, 1))
 
 

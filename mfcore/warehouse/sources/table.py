@@ -86,13 +86,16 @@ def _find_start(rows: list[list[str]], named: list[str], guess_header: bool) -> 
     """The first row below any title, and whether it is a header."""
     wanted = {plain(name) for name in named if not name.isdigit()} - {"", "none"}
     usual_size = mode(sum(map(bool, row)) for row in reversed(rows))
-    best = most_names = 0
+    best = most_names = full_rows = 0
     for number, row in enumerate(rows[:30]):
         names = count_usual(row) + sum(plain(cell) in wanted for cell in row)
         has_number, size = any(map(_NUMBER.fullmatch, row)), sum(map(bool, row))
-        if names > max(most_names, has_number) and size >= min(2, usual_size):
+        # One usual name is too little in a row that could be data, such as "tt01,Up,Movie".
+        is_doubtful = has_number or full_rows or (size > 1 and any(map(count_usual, rows[number + 1 : number + 2])))
+        if names > max(most_names, bool(is_doubtful)) and size >= min(2, usual_size):
             best, most_names = number, names
-        elif size >= usual_size and (usual_size > 2 or number > 3) and (has_number or number > 3):
+        full_rows += size >= usual_size
+        if full_rows > 3 or (size >= usual_size > 2 and has_number):
             break  # The data has begun.
     if most_names:
         return best, True
@@ -109,7 +112,8 @@ def _is_title(row: list[str], usual_size: int) -> bool:
 
 def _is_unlike(first: list[str], others: list[list[str]]) -> bool:
     """Whether a row has words where the others have numbers, and shares nothing with them."""
-    if not others or any(map(_NUMBER.fullmatch, first)):
+    is_short = any(column[0] == "" and all(column[1:]) for column in list(zip(first, *others, strict=True))[1:])
+    if not others or is_short or any(map(_NUMBER.fullmatch, first)):
         return False
     evidence = False
     for cell, column in zip(first, zip(*others, strict=True), strict=True):

@@ -71,12 +71,11 @@ def as_numbers(column: pl.Series) -> pl.Series:
 
 def _groups_thousands(text: pl.Series, mark: str) -> bool:
     """Whether the mark only ever stands before three digits, and some cell shows that it is no decimal mark."""
-    marked = text.filter(text.str.len_bytes() > 4)
     grouped = rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?$"
-    if (
-        not marked.str.contains(grouped).any()
-        or not text.filter(text.str.contains(mark, literal=True)).str.contains(grouped).all()
-    ):
+    if not (text.str.len_bytes() > 4).any():
+        return False
+    marked = text.filter(text.str.contains(mark, literal=True))
+    if not all(len(part) and part.str.contains(grouped).all() for part in (marked.head(100), marked)):
         return False
     # No program writes the decimal 1.200 beside a plain 4.
     is_padded = marked.str.contains(rf"[{mark}]\d\d0$").any() and text.str.contains(r"^-?\d{1,3}$").any()
@@ -146,7 +145,7 @@ def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
             example = text.filter(text.str.contains(_DAY_AND_MONTH)).filter(first != second)[0]
             year = "%Y" if parts.row(0)[2] > 99 else "%y"
             raise InputError(
-                f"dates such as {example!r} may start with the day or with the month. "
+                f"Dates such as {example!r} may start with the day or with the month. "
                 f"Say which with --date-format %d/%m/{year} or --date-format %m/%d/{year}, spelt as in the file."
             )
         dates = [("%d/%m/" if day_first else "%m/%d/") + year for year in ("%Y", "%y")] + dates
@@ -176,7 +175,7 @@ def typed(column: pl.Series, date_format: str = "", lenient: bool = False) -> pl
     needed = cells.count() / 2 if lenient else cells.count()
     if not needed:
         return cells.cast(pl.Float64) if lenient else text
-    if (truths := _as_truths(cells)).count() >= needed:
+    if (truths := _as_truths(cells)).count() >= needed and cells.str.to_lowercase().n_unique() == truths.n_unique():
         return truths
     if (numbers := as_numbers(cells)).count() >= needed:
         if not lenient and cells.str.contains(r"^(-?0\d|\+|-?\d{16}|\d+[eE]\d+$|(?i:inf))").any():
