@@ -18,7 +18,7 @@ class AuditError(MfrecError):
 
 
 class BusyError(MfrecError):
-    """Another program holds the warehouse. Trying again later may work."""
+    """Another program holds the warehouse, or a database server does not answer. Trying again later may work."""
 
 
 class Cancelled(MfrecError):

@@ -1,15 +1,16 @@
 """One thread budget, shared by all the work of a run.
 
-Kernels release the GIL and run as short jobs on one pool. Tasks that train side by side queue their jobs on the same
-pool, so a task that finishes leaves its cores to the others. No result depends on the number of threads.
+Kernels release the GIL and run as short jobs. Tasks that train side by side draw on the same cores, job by job,
+so a task that finishes leaves its cores to the others. No result depends on the number of threads.
 """
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -28,26 +29,40 @@ SMALLEST_JOB, LARGEST_JOB = 20_000, 2_000_000
 
 
 class Budget:
-    """A pool of threads that stops taking jobs once closed."""
+    """So many jobs may run at once, whichever threads they come from. None starts once the budget is closed."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.closed = False
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="mfcore")
+        self._cores = threading.Semaphore(threads)
+        self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="mfcore")
 
     def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-        """Each thread takes jobs in turn. Results keep the order of the jobs."""
+        """The caller and helpers take jobs in turn. Results keep the order of the jobs. A job must not itself map."""
+        waiting = deque(enumerate(jobs))
+        results: list[Any] = [None] * len(waiting)
 
-        def unless_closed(job: Job) -> Result:
-            if self.closed:
-                raise Cancelled("The run was stopped.")
-            return work(job)
+        def take_jobs() -> None:
+            while waiting:
+                with self._cores:
+                    if self.closed:
+                        raise Cancelled("The run was stopped.")
+                    try:
+                        position, job = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[position] = work(job)
 
-        return list(self._pool.map(unless_closed, jobs))
+        helpers = [self._helpers.submit(copy_context().run, take_jobs) for _ in results[1 : self.threads]]
+        take_jobs()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return results
 
 
 class _SingleThreadedBlas:
-    """Holds BLAS to one thread while any budget is open: its own threads would fight the pool's."""
+    """Holds BLAS to one thread while any budget is open: its own threads would fight the budget's."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

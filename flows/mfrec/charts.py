@@ -43,7 +43,9 @@ def learning_curves(rows: list[Row]) -> str:
 def error_by_activity(rows: list[Row], winner: str) -> str:
     series = {winner: [row["rmse"] for row in rows], "baseline": [row["baseline_rmse"] for row in rows]}
     labels = [f"{row['min_user_ratings']}+" if row["min_user_ratings"] else "0" for row in rows]
-    return _image(pygal.Bar, series, x_labels=labels, x_title="the user's training ratings", y_title="RMSE")
+    return _image(
+        pygal.Bar, series, x_labels=labels, x_title="the user's training ratings", y_title="RMSE", margin_bottom=40
+    )
 
 
 def list_quality(rows: list[Row]) -> str:

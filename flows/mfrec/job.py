@@ -84,7 +84,7 @@ class Job:
             check(ratings)
             self._load_rules(ratings)
 
-        arguments = self.connection, self.request.settings, self.workspace.scratch, frames, accept
+        arguments = self.connection, self.request.settings, frames, accept
         self._take(self.steps.run("Ingest", lambda progress: ingest(*arguments, progress)))
 
     def _load_rules(self, ratings: Ratings) -> None:

@@ -94,16 +94,21 @@ class Ratings:
         is_first[rows.indptr[:-1][rows.counts > 0]] = True
         if is_first.all():
             return self
-        starts, values = np.flatnonzero(is_first), rows.values
+        # Often only a few pairs repeat, so only their entries are worked on.
+        repeated = np.flatnonzero(~(is_first & np.append(is_first[1:], True)))
+        starts, values = np.flatnonzero(is_first[repeated]), rows.values[repeated]
+        merged = rows.values.copy()
         if times is not None:
-            latest = np.fmax.reduceat(times, starts)
+            latest = np.fmax.reduceat(times[repeated], starts)
             if not self.implicit:
-                is_older = np.nan_to_num(times, nan=-np.inf) < latest[is_first.cumsum() - 1]
+                is_older = np.nan_to_num(times[repeated], nan=-np.inf) < latest[is_first[repeated].cumsum() - 1]
                 values = np.where(is_older, np.nan, values)
-            times = latest
-        merged = (np.add if self.implicit else np.fmax).reduceat(values, starts, dtype=np.float64)
+            times = times.copy()
+            times[repeated[starts]] = latest
+            times = times[is_first]
+        merged[repeated[starts]] = (np.add if self.implicit else np.fmax).reduceat(values, starts, dtype=np.float64)
         events = self if self.implicit and times is not None else None
-        return replace(self, by_user=rows.select(is_first).with_values(merged), times=times, events=events)
+        return replace(self, by_user=rows.with_values(merged).select(is_first), times=times, events=events)
 
     def __len__(self) -> int:
         return len(self.values)

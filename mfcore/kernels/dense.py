@@ -4,7 +4,7 @@ import numpy as np
 
 from mfcore.threads import map_slices
 
-ROWS_PER_JOB = 4096
+ROWS_PER_JOB = 2048
 
 
 def times(
@@ -17,12 +17,13 @@ def times(
     return result
 
 
-def gram(left: np.ndarray, right: np.ndarray | None = None, weights: np.ndarray | None = None) -> np.ndarray:
-    """left.T @ diag(weights) @ right, in float64. With no right, left stands for both."""
+def gram(left: np.ndarray, right: np.ndarray | None = None, *, weights: np.ndarray | None = None) -> np.ndarray:
+    """left.T @ right or, with no right, left.T @ diag(weights) @ left. In float64."""
 
     def part(rows: slice) -> np.ndarray:
-        other = left[rows] if right is None else right[rows]
-        return left[rows].T @ (other if weights is None else other * weights[rows, None].astype(np.float32))
+        # The same array on both sides lets BLAS do half the work.
+        scaled = left[rows] if weights is None else left[rows] * np.sqrt(weights[rows, None], dtype=np.float32)
+        return scaled.T @ (scaled if right is None else right[rows])
 
     return np.array(map_slices(part, len(left), ROWS_PER_JOB), np.float64).sum(axis=0)
 

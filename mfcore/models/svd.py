@@ -43,8 +43,8 @@ class SVD(RatingTrainer):
         if min(shape) <= rank or not by_user.values.any():
             # ARPACK takes neither. With so few rows or columns, the matrix is its own factor.
             identity = np.eye(min(shape), min(*shape, rank), dtype=np.float32)
-            sides = (by_user @ identity, identity) if shape[1] <= shape[0] else (identity, by_item @ identity)
-            return principal_factors(*sides, rank)
+            left, right = (by_user @ identity, identity) if shape[1] <= shape[0] else (identity, by_item @ identity)
+            return principal_factors(left, right, rank)
         forward, backward = (lambda x, rows=rows: rows @ x.reshape(len(x), -1) for rows in (by_user, by_item))
         matrix = LinearOperator(shape, forward, backward, forward, np.float32, backward)
         u, strengths, vt = svds(matrix, rank, tol=1e-3, rng=problem.random)

@@ -43,7 +43,7 @@ class Site:
         settings = SourceSettings(sources=list(sources), **options)
         check_sources(settings)
         with self.connection() as connection:
-            return ingest(connection, settings, self.workspace.scratch, frames or {}, accept)
+            return ingest(connection, settings, frames or {}, accept)
 
     def refusal(self, *sources, **options):
         with pytest.raises(InputError) as error:

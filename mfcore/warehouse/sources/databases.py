@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from mfcore.errors import InputError
+from mfcore.errors import BusyError, InputError
 from mfcore.warehouse.sources.find import Source
 from mfcore.warehouse.sql import quoted_name
 from mfcore.warehouse.workspace import connect
@@ -65,7 +65,7 @@ def _read_postgres(source: Source, select: Callable[..., str]) -> pl.DataFrame:
     try:
         import psycopg
     except ImportError:
-        raise InputError("Reading PostgreSQL needs a driver: pip install 'mfrec[databases]'.") from None
+        raise InputError("Reading PostgreSQL needs a driver: pip install 'psycopg[binary]'.") from None
     try:
         with psycopg.connect(source.address, connect_timeout=15, client_encoding="utf8") as connection:
             connection.read_only = True
@@ -79,4 +79,5 @@ def _read_postgres(source: Source, select: Callable[..., str]) -> pl.DataFrame:
         cause = str(error).splitlines()[0]
         if error.sqlstate is None and (is_garbled or not isinstance(error, psycopg.OperationalError)):
             cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
-        raise InputError(f"{source.name} cannot be read: {cause}") from None
+        is_passing = any(sign in cause for sign in ("Connection refused", "timeout expired", "the database system is"))
+        raise (BusyError if is_passing else InputError)(f"{source.name} cannot be read: {cause}") from None

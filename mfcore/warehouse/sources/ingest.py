@@ -55,15 +55,11 @@ def check_sources(settings: SourceSettings) -> None:
 def ingest(
     connection: Connection,
     settings: SourceSettings,
-    scratch: Path | None = None,
     frames: Mapping[str, Any] = MappingProxyType({}),
     accept: Callable[[Ratings], None] = lambda ratings: None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Loaded:
-    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was.
-
-    Sources are read in memory, so nothing is written to `scratch`.
-    """
+    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
     sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
     items = read_items(settings) if settings.items else None
     connection.begin()
