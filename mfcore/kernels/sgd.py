@@ -11,7 +11,7 @@ BIAS, FACTOR_PENALTY, BIAS_PENALTY = 0, 1, 2
 # In standard deviations. It spares ordinary ratings, and keeps a wild one from throwing the factors off.
 LARGEST_ERROR = np.float32(8)
 # A user's errors are found this many at a time, before their steps: one by one, each would wait for the last step.
-BATCH = 8
+BATCH = 12
 _ONE_LANE = (0,)
 
 

@@ -5,7 +5,7 @@ loops unroll. LLVM splits a row over whatever registers the CPU has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -20,6 +20,7 @@ Lanes = tuple[int, ...]
 
 # Not the "no NaN" and "no infinity" flags: a model that diverges must show it.
 _FAST_MATH = ("contract", "reassoc", "nsz", "arcp")
+_FUSE = ("contract",)
 _OPTIONS = {"nogil": True, "fastmath": set(_FAST_MATH), "error_model": "numpy", "no_cfunc_wrapper": True}
 kernel: Callable[[Callable], Any] = numba.njit(cache=True, **_OPTIONS)
 inlined: Callable[[Callable], Any] = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
@@ -45,9 +46,12 @@ def padded(matrix: np.ndarray) -> np.ndarray:
 
 
 class Vector(types.Type):
+    """Held as pieces of one size: LLVM makes poor code of a single vector whose length is no power of two."""
+
     def __init__(self, width: int) -> None:
         self.width = width
-        self.llvm = ir.VectorType(ir.FloatType(), width)
+        self.piece = ir.VectorType(ir.FloatType(), 2 * LANE if width % (2 * LANE) == 0 else LANE)
+        self.llvm = ir.ArrayType(self.piece, width // self.piece.count)
         super().__init__(name=f"Vector({width})")
 
 
@@ -57,20 +61,41 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> Any:
+def _row_start(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
     """Where row args[1] of the array args[0] starts."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
-    return builder.gep(data, [builder.mul(index, index.type(stride))])
+    return builder.gep(data, [builder.mul(index, index.type(width))])
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> list[Any]:
+    """Of each piece of that row."""
+    start = builder.bitcast(_row_start(context, builder, signature, args, vector.width), vector.piece.as_pointer())
+    return [builder.gep(start, [cgutils.int32_t(piece)]) for piece in range(vector.llvm.count)]
+
+
+def _pieces(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> list[Any]:
+    """A scalar stands for a vector full of it."""
+    if isinstance(kind, Vector):
+        return cgutils.unpack_tuple(builder, value, vector.llvm.count)
+    scalar = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(ir.Constant(vector.piece, ir.Undefined), scalar, cgutils.int32_t(0))
+    return [_pick(builder, first, [0] * vector.piece.count)] * vector.llvm.count
+
+
+def _pairs(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Iterator[tuple[Any, ...]]:
+    """The matching pieces of two operands."""
+    operands = (_pieces(context, builder, *operand, vector) for operand in zip(args, signature.args, strict=True))
+    return zip(*operands, strict=True)
+
+
+def _pick(builder: Any, value: Any, positions: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(positions)), list(positions))
+    return builder.shuffle_vector(value, value, mask)
 
 
 def _is_packed(matrix: Any) -> bool:
     return matrix.dtype == types.float32 and matrix.layout == "C"
-
-
-def _pick(builder: Any, value: Any, positions: Any) -> Any:
-    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), list(positions))
-    return builder.shuffle_vector(value, value, mask)
 
 
 @intrinsic
@@ -79,8 +104,8 @@ def load(_: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     vector = Vector(LANE * lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, vector.width)
-        return builder.load(builder.bitcast(address, vector.llvm.as_pointer()), align=4)
+        addresses = _addresses(context, builder, signature, args, vector)
+        return cgutils.pack_array(builder, [builder.load(address, align=4) for address in addresses])
 
     return (vector(matrix, index, lanes), emit) if _is_packed(matrix) else None
 
@@ -90,8 +115,8 @@ def store(_: Any, matrix: Any, index: Any, vector: Any) -> Any:
     """matrix[index] = vector, with no bounds check."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, vector.width)
-        builder.store(args[2], builder.bitcast(address, vector.llvm.as_pointer()), align=4)
+        for piece, address in enumerate(_addresses(context, builder, signature, args, vector)):
+            builder.store(builder.extract_value(args[2], piece), address, align=4)
 
     return (types.void(matrix, index, vector), emit) if _is_packed(matrix) else None
 
@@ -103,7 +128,7 @@ def prefetch(_: Any, matrix: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         word = ir.IntType(32)
-        start = builder.bitcast(_address(context, builder, signature, args, width), cgutils.voidptr_t)
+        start = builder.bitcast(_row_start(context, builder, signature, args, width), cgutils.voidptr_t)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         for offset in range(0, 4 * width, CACHE_LINE):
@@ -118,7 +143,7 @@ def filled(_: Any, value: Any, lanes: Any) -> Any:
     vector = Vector(LANE * lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_vector(context, builder, args[0], value, vector)
+        return cgutils.pack_array(builder, _pieces(context, builder, args[0], value, vector))
 
     return vector(value, lanes), emit
 
@@ -126,15 +151,12 @@ def filled(_: Any, value: Any, lanes: Any) -> Any:
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        width = 2 * LANE if left.width % (2 * LANE) == 0 else LANE
-        total = None
-        for start in range(0, left.width, width):
-            parts = (_pick(builder, arg, range(start, start + width)) for arg in args)
-            product = builder.fmul(*parts, flags=("contract",))
-            total = product if total is None else builder.fadd(total, product, flags=("contract",))
-        while width := width // 2:
-            total = builder.fadd(_pick(builder, total, range(width)), _pick(builder, total, range(width, 2 * width)))
-        return builder.extract_element(total, ir.IntType(32)(0))
+        total, *rest = (builder.fmul(*pair, flags=_FUSE) for pair in _pairs(context, builder, signature, args, left))
+        for product in rest:
+            total = builder.fadd(total, product, flags=_FUSE)
+        while half := total.type.count // 2:
+            total = builder.fadd(_pick(builder, total, range(half)), _pick(builder, total, range(half, 2 * half)))
+        return builder.extract_element(total, cgutils.int32_t(0))
 
     return (types.float32(left, right), emit) if left == right else None
 
@@ -144,8 +166,11 @@ def above(_: Any, vector: Any, limit: Any) -> Any:
     """A uint64 with a bit for each of 64 lanes that is over the limit."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        is_over = builder.fcmp_ordered(">", args[0], _as_vector(context, builder, args[1], limit, vector))
-        return builder.bitcast(is_over, ir.IntType(64))
+        bits, size = ir.IntType(64)(0), vector.piece.count
+        for piece, pair in enumerate(_pairs(context, builder, signature, args, vector)):
+            is_over = builder.zext(builder.bitcast(builder.fcmp_ordered(">", *pair), ir.IntType(size)), bits.type)
+            bits = builder.or_(bits, builder.shl(is_over, bits.type(piece * size)))
+        return bits
 
     return (types.uint64(vector, limit), emit) if vector.width == 64 else None
 
@@ -158,24 +183,16 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.uint64), emit
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    if isinstance(kind, Vector):
-        return value
-    scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(ir.Constant(vector.llvm, ir.Undefined), scalar, ir.IntType(32)(0))
-    return _pick(builder, first, [0] * vector.width)
-
-
 def _define(operators: tuple[Callable, ...], instruction: str) -> None:
-    """Give vectors an arithmetic operator. A scalar on either side stands for a vector full of it."""
+    """Give vectors an arithmetic operator. Either side may be a scalar."""
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         vector = left if isinstance(left, Vector) else right
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = (_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True))
-            return getattr(builder, instruction)(*operands, flags=("contract",))
+            pairs = _pairs(context, builder, signature, args, vector)
+            return cgutils.pack_array(builder, [getattr(builder, instruction)(*pair, flags=_FUSE) for pair in pairs])
 
         return vector(left, right), emit
 

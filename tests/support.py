@@ -1,0 +1,104 @@
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+import httpx
+import numpy as np
+import polars as pl
+
+ROOT = Path(__file__).parents[1]
+MFREC = [sys.executable, "-m", "mfrec"]
+QUICK = """sources = ["ratings.csv"]
+items = "items.csv"
+models = ["als"]
+interest_models = ["ease"]
+als = {regularization = 0.12, iterations = 4}
+ease = {penalty = 50}
+implicit_als = {penalty = 10}
+"""
+
+
+class Shop:
+    def __init__(self, folder, ratings, titles):
+        self.folder, self.ratings, self.titles = folder, ratings, titles
+        self.workspace = folder / "mfrec-data"
+        self.published = self.workspace / "recommendations.duckdb"
+        ratings.write_csv(folder / "ratings.csv")
+        titles.write_csv(folder / "items.csv")
+        (folder / "mfrec.toml").write_text(QUICK)
+
+    def sql(self, query, file="recommendations.duckdb"):
+        with duckdb.connect(str(self.workspace / file), read_only=True) as connection:
+            return pl.DataFrame(connection.sql(query))
+
+    def value(self, query, file="recommendations.duckdb"):
+        return self.sql(query, file).item()
+
+    def lists(self):
+        return self.sql("FROM recommendations ORDER BY user_id, rank")
+
+    def digest(self):
+        return hashlib.sha256(self.published.read_bytes()).hexdigest()
+
+    def command(self, *words, **environment):
+        return command(*words, cwd=self.folder, **environment)
+
+    def start(self, *words, **options):
+        return subprocess.Popen(
+            [*MFREC, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+        )
+
+
+def command(*words, cwd, **environment):
+    return subprocess.run(
+        [*MFREC, *map(str, words)], cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=240
+    )
+
+
+def post(api, path, **body):
+    """Again on 503, which is how the server says that its SQLite file is busy."""
+    return (
+        until(lambda: (reply := httpx.post(api + path, json=body, timeout=60)).status_code != 503 and reply)
+        .raise_for_status()
+        .json()
+    )
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def rmse(model, ratings):
+    frame = ratings.to_frame()
+    return float(
+        np.sqrt(np.mean((model.predict(frame["user_id"], frame["item_id"]) - frame["rating"].to_numpy()) ** 2))
+    )
+
+
+def dense(rows, missing=0.0):
+    matrix = np.full((len(rows), rows.columns), missing)
+    matrix[rows.row_of_entries(), rows.indices] = rows.values
+    return matrix
+
+
+def all_predictions(model):
+    """Unclipped."""
+    return (
+        model.offset
+        + model.user_bias[:, None]
+        + model.item_bias
+        + model.user_factors.astype(float) @ model.item_factors.T
+    )

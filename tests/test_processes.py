@@ -1,0 +1,179 @@
+"""Real processes: the command line, crashes, full disks and other programs."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from support import command, until
+
+import mfrec
+from mfcore.warehouse.workspace import Workspace
+
+READER = """
+import duckdb, pathlib, sys
+while not pathlib.Path("stop").exists():
+    with duckdb.connect(sys.argv[1], read_only=True) as published:
+        [(rows, top_n)] = published.sql("SELECT count(*), (SELECT settings->>'top_n' FROM run_info)::INT FROM recommendations").fetchall()
+    assert rows == 250 * top_n
+"""
+# Kills its own process just after the named function returns.
+CRASH = """
+import importlib, os, sys, mfrec.cli
+module, *path, name = sys.argv.pop(1).split(":")
+owner = importlib.import_module(module)
+for part in path:
+    owner = getattr(owner, part)
+real = getattr(owner, name)
+setattr(owner, name, lambda *a, **k: (real(*a, **k), os.kill(os.getpid(), 9)))
+mfrec.cli.main()
+"""
+
+
+@contextmanager
+def holding(path, statement="SELECT 1"):
+    """Another program with the file open for writing."""
+    script = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print(flush=True); input(); c.execute(sys.argv[2]); print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, path, statement], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as other:
+
+        def act():
+            print(file=other.stdin, flush=True)
+            assert other.stdout.readline()
+
+        try:
+            assert other.stdout.readline()
+            yield act
+        finally:
+            other.kill()
+
+
+@contextmanager
+def reading(shop):
+    with subprocess.Popen([sys.executable, "-c", READER, shop.published]) as reader:
+        try:
+            yield
+        finally:
+            (shop.folder / "stop").touch()
+    assert reader.returncode == 0
+
+
+def test_a_first_run_needs_no_server_and_makes_no_noise(tmp_path):
+    (tmp_path / "flows").mkdir()
+    (tmp_path / "flows/__init__.py").write_text("raise SystemExit('this is the user's own package')")
+    done = command("run", cwd=tmp_path, PREFECT_API_URL="", PREFECT_HOME=str(tmp_path / "profile"))
+    assert done.returncode == 0
+    assert all(part in done.stdout for part in ("generated sample", "bayesian_als ★", "because you liked", "mfrec sql"))
+    assert len(done.stderr.splitlines()) <= 4 and "prefect" not in done.stderr.lower()
+    assert {path.name for path in tmp_path.iterdir()} == {"flows", "mfrec-data"}
+
+
+@pytest.mark.parametrize(
+    ("words", "file", "cause"),
+    [
+        (["missing.csv"], "", "missing.csv"),
+        (["--models", "alz"], "", "there is no 'alz'"),
+        (["--top-n", "0"], "", "top_n"),
+        ([], "[als]\nfactor = 3", "als.factor: is not a setting; perhaps factors"),
+        ([], "top_n = ", "not TOML"),
+    ],
+)
+def test_bad_input_gets_one_message_before_prefect_starts(tmp_path, words, file, cause):
+    (tmp_path / "mfrec.toml").write_text(file)
+    script = "import sys, mfrec.cli\ntry: mfrec.cli.main()\nfinally: assert 'prefect' not in sys.modules"
+    failed = subprocess.run([sys.executable, "-c", script, "run", *words], cwd=tmp_path, capture_output=True, text=True)
+    assert failed.returncode == 2 and cause in failed.stderr and len(failed.stderr.splitlines()) == 1
+    assert not (tmp_path / "mfrec-data").exists()
+
+
+def test_bad_input_that_shows_late_changes_nothing(shop):
+    mfrec.run()
+    live = shop.digest()
+    (shop.folder / "more.csv").write_text("user,item,rating\nnew,1,4\n")
+    failed = shop.command("run", "more.csv", "--item-condition", "stok > 0", "--json")
+    assert (
+        failed.returncode == 2 and "stok" in json.loads(failed.stdout)["error"] and len(failed.stderr.splitlines()) == 1
+    )
+    assert shop.digest() == live and shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(shop.ratings)
+
+
+def test_runs_take_turns_and_options_beat_the_file(shop):
+    workspace = Workspace(shop.workspace)
+    with workspace.turn():
+        first, second = shop.start("run", "--models", "baseline"), shop.start("run", "--json")
+        assert "Waiting for another run" in first.stderr.readline()
+        assert not workspace.warehouse.exists()
+    outputs = [process.communicate()[0] for process in (first, second)]
+    assert "baseline ★" in outputs[0] and json.loads(outputs[1])["winner"] == "als"
+    assert [run["status"] for run in workspace.read_history()["runs"]] == ["published"] * 2
+
+
+def test_kill_9_at_any_step_leaves_everything_whole(shop):
+    mfrec.run()
+    steps = {
+        "mfcore.warehouse.sources.loading:Load:_insert": False,
+        "mfcore.warehouse.publish:_create": False,
+        "mfrec.job:save_model": False,
+        "mfcore.warehouse.publish:swap_in": True,
+    }
+    with reading(shop):
+        for top_n, (step, is_after_the_swap) in enumerate(steps.items(), 3):
+            shop.ratings.slice(top_n).write_csv("ratings.csv")
+            crashed = subprocess.run(
+                [sys.executable, "-c", CRASH, step, "run", "--top-n", str(top_n)], capture_output=True
+            )
+            assert crashed.returncode == -signal.SIGKILL
+            assert shop.value("SELECT max(rank) FROM recommendations") == (top_n if is_after_the_swap else 10)
+        assert mfrec.update()["model_run_id"] == 5
+    history = Workspace(shop.workspace).read_history()["runs"]
+    assert [run["status"] for run in history] == ["published", *["interrupted"] * 3, "published", "published"]
+    assert shop.value("SELECT run_id FROM 'mfrec-data/parquet/run_info.parquet'") == 6
+    assert shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(shop.ratings) - 6
+
+
+def test_a_disk_that_takes_no_more_leaves_everything_whole(shop):
+    mfrec.run()
+    live = shop.digest()
+    for limit in (4096, 2_000_000):
+        shop.ratings.slice(limit % 7).write_csv("ratings.csv")
+        full = shop.start(
+            "run", preexec_fn=lambda limit=limit: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        )
+        errors = full.communicate()[1]
+        assert full.returncode == 1 and "File too large" in errors and "Traceback" not in errors
+        assert shop.digest() == live
+    assert mfrec.run()["status"] == "published"
+
+
+def test_ctrl_c_stops_a_training(shop):
+    mfrec.run()
+    (shop.folder / "mfrec.toml").write_text('models = ["bayesian_als"]\nbayesian_als = {sweeps = 10_000_000}')
+    endless = shop.start("run")
+    assert "stored ratings" in endless.stderr.readline()
+    endless.send_signal(signal.SIGINT)
+    errors = endless.communicate(timeout=60)[1]
+    assert endless.returncode == 1 and errors.endswith("mfrec: Stopped.\n")
+    until(lambda: Workspace(shop.workspace).read_history()["runs"][-1]["status"] == "interrupted", 1)
+
+
+def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(shop):
+    mfrec.run()
+    assert shop.published.stat().st_mode & 0o222 == 0
+    shop.published.chmod(0o644)
+    with holding(shop.published, "DELETE FROM recommendations") as delete_everything:
+        delete_everything()
+        assert shop.published.with_suffix(".duckdb.wal").exists()
+        mfrec.update(top_n=4)
+        assert shop.value("SELECT count(*) FROM recommendations") == 1000
+
+
+def test_someone_who_has_the_warehouse_open_gets_a_message(shop):
+    mfrec.run()
+    with holding(shop.workspace / "warehouse.duckdb"):
+        refused, history = shop.command("update"), shop.command("runs")
+    assert refused.returncode == 1 and "Another program has" in refused.stderr
+    assert "published" in history.stdout

@@ -1,0 +1,165 @@
+"""`mfrec serve`, the Prefect UI in a browser, and a work pool."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from support import ROOT, post, until
+
+import mfrec
+
+pytestmark = pytest.mark.services
+PREFECT = [sys.executable, "-m", "prefect"]
+
+
+def processes_of(folder):
+    """Those that were started with the folder in their environment."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if str(folder).encode() in (process / "environ").read_bytes():
+                found.append((process / "cmdline").read_bytes())
+    return found
+
+
+@contextmanager
+def serving(shop, *words):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    server = shop.start("serve", "--port", "0", "--json", *words, env=environment | {"HOME": str(shop.folder / "home")})
+    try:
+        yield json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
+    finally:
+        server.send_signal(signal.SIGTERM)
+        errors = server.communicate(timeout=60)[1]
+    assert (server.returncode, errors) == (0, "")
+    until(lambda: not processes_of(shop.folder / "home"), 10)
+    assert not (shop.folder / "home/.prefect").exists()
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        yield browser.new_page(viewport={"width": 1400, "height": 1200})
+
+
+def deployment(api, name):
+    return httpx.get(f"{api}/deployments/name/{name}/{name}").raise_for_status().json()
+
+
+def trigger(api, name, **body):
+    return post(api, f"/deployments/{deployment(api, name)['id']}/create_flow_run", **body)
+
+
+def ending(api, run):
+    def final_state():
+        state = httpx.get(f"{api}/flow_runs/{run['id']}").json().get("state") or {}
+        return state.get("type") in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+    return until(final_state, 180)
+
+
+def tasks(api, run):
+    return {task["name"]: task for task in post(api, "/task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})}
+
+
+def test_a_run_from_the_form(shop, page):
+    config = shop.folder / "mfrec.toml"
+    config.write_text(
+        config.read_text() + 'top_n = 7\nupdate_cron = "5 4 29 2 *"\nrefresh_cron = ""\ntimezone = "Asia/Tokyo"'
+    )
+    with serving(shop) as server:
+        api = server["api"]
+        assert api.startswith("http://127.0.0.1:")
+        assert deployment(api, "update")["schedules"][0]["schedule"] | {"day_or": 0} == {
+            "cron": "5 4 29 2 *",
+            "timezone": "Asia/Tokyo",
+            "day_or": 0,
+        }
+        assert deployment(api, "rollback")["schedules"] == []
+        page.goto(f"{server['ui']}/v2/deployments/deployment/{deployment(api, 'refresh')['id']}/run")
+        page.get_by_text("The length of each list.").wait_for()
+        page.get_by_label("Seed").first.fill("3")
+
+        def submit():
+            with page.expect_response("**/create_flow_run") as reply:
+                page.get_by_role("button", name="Submit").click()
+            return reply.value.status != 503 and reply.value.json()
+
+        run = until(submit)
+        assert ending(api, run)["type"] == "COMPLETED"
+        assert shop.sql("SELECT settings->>'seed', settings->>'top_n' FROM run_info").row(0) == ("3", "7")
+        assert {"Ingest", "Train als", "Train ease", "Compare RMSE", "Audit"} < set(
+            until(lambda: "Report" in (found := tasks(api, run)) and found)
+        )
+        page.goto(f"{server['ui']}/v2/runs/flow-run/{run['id']}")
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("leaderboard").first.wait_for()
+
+        assert "already running" in shop.command("serve", "--port", "0").stderr
+        assert shop.command("update", PREFECT_API_URL="").returncode == 0
+        assert len(post(api, "/flow_runs/filter", flow_runs={"state": {"type": {"any_": ["COMPLETED"]}}})) == 2
+        failed = ending(api, trigger(api, "rollback"))
+        assert failed["type"] == "FAILED" and "No model from before" in failed["message"]
+
+
+def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop):
+    endless = {"settings": {"models": ["bayesian_als"], "bayesian_als": {"sweeps": 10_000_000}}}
+
+    def statuses():
+        return [run["status"] for run in json.loads(shop.command("runs", "--json").stdout)]
+
+    with serving(shop, "--refresh-cron=", "--update-cron=") as server:
+        api = server["api"]
+        run = trigger(api, "refresh", parameters=endless)
+        until(lambda: "Train bayesian_als" in tasks(api, run))
+        post(api, f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        assert ending(api, run)["type"] == "CANCELLED"
+        until(lambda: statuses() == ["interrupted"], 20)  # Not "running", as it would be had the process been killed.
+        run = trigger(api, "refresh", parameters=endless)
+        until(lambda: "Train bayesian_als" in tasks(api, run))
+
+
+def test_a_worker_runs_the_deployments_and_skips_a_backlog(shop, prefect_server):
+    api, environment = prefect_server, os.environ | {"MFREC_CONFIG": str(shop.folder / "mfrec.toml")}
+    for words in (
+        "work-pool create mfrec --type process",
+        f"--no-prompt deploy --all --prefect-file {ROOT}/deployments/prefect.yaml",
+    ):
+        subprocess.run([*PREFECT, *words.split()], env=environment, check=True, capture_output=True)
+    for name in ("refresh", "update"):  # The real schedules must not fire in the middle of the test.
+        httpx.post(f"{api}/deployments/{deployment(api, name)['id']}/pause_deployment").raise_for_status()
+
+    def late(hours, **body):
+        due = (datetime.now(UTC) - timedelta(hours=hours)).isoformat()
+        return trigger(api, "refresh", state={"type": "SCHEDULED", "state_details": {"scheduled_time": due}}, **body)
+
+    backlog = [late(hours, tags=["auto-scheduled"]) for hours in (48, 24)]
+    by_hand = late(72, parameters={"retrain": True})
+    with subprocess.Popen([*PREFECT, "worker", "start", "--pool", "mfrec"], stdout=subprocess.DEVNULL) as worker:
+        try:
+            assert [ending(api, run)["name"] for run in (*backlog, by_hand)] == ["Skipped", "Completed", "Completed"]
+        finally:
+            worker.terminate()
+    assert shop.value("SELECT count(*) FROM recommendations") == 2500
+
+
+def test_the_report_shows_in_a_browser_with_no_network(shop, page):
+    mfrec.run()
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((shop.workspace / "report.html").as_uri())
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+    assert "Published run 1" in page.locator(".verdict").inner_text()
+    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
