@@ -17,7 +17,7 @@ def films():
     """Frames of ratings and of titles."""
     from mfcore.data.sample import sample
 
-    return sample(users=250)
+    return sample(users=800)
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,10 @@ implicit_als = {penalty = 10}
 
 
 class Shop:
+    """The first 250 users of the ratings, as files."""
+
     def __init__(self, folder, ratings, titles):
+        ratings = ratings.filter(pl.col("user_id").cast(int) <= 250)
         self.folder, self.ratings, self.titles = folder, ratings, titles
         self.workspace = folder / "mfrec-data"
         self.published = self.workspace / "recommendations.duckdb"

@@ -64,7 +64,8 @@ def test_one_rating_and_equal_ratings(name):
 def test_zero_is_a_rating_and_the_scale_does_not_matter(name, films):
     def predictions(rating):
         frame = films[0].with_columns(rating=rating)
-        model = trainer(name).fit(Ratings.from_frame(frame, time="timestamp"))
+        many_draws = {"sweeps": 400, "factors": 7} if name == "bayesian_als" else {}  # Rounding diverts a chain.
+        model = trainer(name, **many_draws).fit(Ratings.from_frame(frame, time="timestamp"))
         return model.predict(frame["user_id"], frame["item_id"])
 
     plain, stars = predictions(pl.col("rating")), pl.col("rating")

@@ -63,11 +63,12 @@ def test_update_needs_a_model_and_changes_nothing_without_one(shop):
         mfrec.rollback(1)
 
 
-def test_a_failed_audit_leaves_the_live_tables_and_force_overrides_it(shop):
+def test_a_failed_audit_leaves_the_live_tables_and_force_overrides_it(shop, films):
+    films[0].write_csv("ratings.csv")
     mfrec.run()
     live = shop.digest()
-    shop.ratings.with_columns(pl.col("rating").shuffle(0), pl.col("item_id").shuffle(0)).write_csv("ratings.csv")
-    with pytest.raises(AuditError, match="The RMSE rose"):
+    films[0].with_columns(pl.col("rating").shuffle(0), pl.col("item_id").shuffle(0)).write_csv("ratings.csv")
+    with pytest.raises(AuditError, match="The NDCG fell"):
         mfrec.run(changed_source="replace")
     assert shop.digest() == live and runs(shop)[-1]["status"] == "refused"
     assert "The audit failed" in (shop.workspace / "report.html").read_text()
@@ -144,7 +145,7 @@ def test_forget_leaves_no_byte_and_nothing_brings_the_user_back(shop):
     assert (
         len(shop.sql("FROM recommend(1)")) == 10 and "Published run 2" in (shop.workspace / "report.html").read_text()
     )
-    assert shop.value("SELECT count(comment) FROM duckdb_tables()") == 10
+    assert shop.value("SELECT count(comment) FROM duckdb_tables()") == 11
     assert person not in mfrec.load().users.values
     mfrec.rollback(1)
     shutil.copy(file, "again.csv")
@@ -167,14 +168,14 @@ def test_a_pool_on_the_documented_views_always_sees_one_whole_publish(shop):
 
     def read(connection):
         while not is_done:
-            seen.add(connection.sql("SELECT count(*), max(rank) FROM recommendations").fetchone())
+            seen.add(connection.sql("SELECT count(*), max(rank) FROM recommendations").fetchall()[0])
 
     with ThreadPoolExecutor(1) as threads:
         reader, idle = threads.submit(read, pool.cursor()), pool.cursor()
         try:
             for top_n in (3, 20):
                 mfrec.update(top_n=top_n)
-                assert idle.sql("SELECT max(rank) FROM recommendations").fetchone() == (top_n,)
+                assert idle.sql("SELECT max(rank) FROM recommendations").fetchall() == [(top_n,)]
         finally:
             is_done = True
         reader.result()

@@ -17,8 +17,16 @@ READER = """
 import duckdb, pathlib, sys
 while not pathlib.Path("stop").exists():
     with duckdb.connect(sys.argv[1], read_only=True) as published:
-        [(rows, top_n)] = published.sql("SELECT count(*), (SELECT settings->>'top_n' FROM run_info)::INT FROM recommendations").fetchall()
+        [(rows,)] = published.sql("SELECT count(*) FROM recommendations").fetchall()
+        [(top_n,)] = published.sql("SELECT (settings->>'top_n')::INT FROM run_info").fetchall()
     assert rows == 250 * top_n
+"""
+WRITER = """
+import duckdb, sys
+connection = duckdb.connect(sys.argv[1])
+input("open\\n")
+connection.execute(sys.argv[2])
+input("done\\n")
 """
 # Kills its own process just after the named function returns.
 CRASH = """
@@ -36,9 +44,8 @@ mfrec.cli.main()
 @contextmanager
 def holding(path, statement="SELECT 1"):
     """Another program with the file open for writing."""
-    script = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print(flush=True); input(); c.execute(sys.argv[2]); print(flush=True); input()"
     with subprocess.Popen(
-        [sys.executable, "-c", script, path, statement], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        [sys.executable, "-c", WRITER, path, statement], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as other:
 
         def act():

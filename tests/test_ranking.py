@@ -58,7 +58,9 @@ def test_similar_items_and_reasons_keep_to_a_genre(tables, films):
     )
 
 
-def test_rare_items_do_not_crowd_the_neighbours(tables):
+def test_rare_items_do_not_crowd_the_neighbours(films):
+    ratings = Ratings.from_frame(films[0].filter(pl.col("user_id") <= 250))
+    tables = make_tables(Recommender(ALS().fit(ratings), ImplicitALS().fit(ratings)), ratings, 10)
     rare = tables["items"].filter(pl.col("rating_count") <= 2)["item_id"]
     assert len(rare) > 20
     assert tables["similar_items"]["similar_item_id"].is_in(rare.implode()).mean() < 0.005

@@ -53,12 +53,8 @@ def test_a_book_site_where_zero_means_unrated(shop):
     (shop.folder / "mfrec.toml").write_text(BOOKS)
     mfrec.run()
     assert shop.value("SELECT lowest_rating FROM run_info") == 1
-    assert (
-        shop.value(
-            """SELECT count(*) FROM recommendations JOIN 'BX-Book-Ratings.csv' ON user_id = "User-ID"::TEXT AND item_id = ISBN"""
-        )
-        == 0
-    )
+    seen = books.select(user_id=pl.col("User-ID").cast(pl.String), item_id="ISBN")
+    assert shop.lists().join(seen, on=seen.columns).is_empty() and len(shop.lists()) == 2500
 
 
 def test_a_film_site_that_overwrites_its_export(shop):

@@ -62,12 +62,8 @@ def test_the_macros(done):
     assert own["item_id"].equals(done.lists().filter(user_id="07")["item_id"]) and own["title"][0].startswith(HOSTILE)
     assert done.sql("FROM recommend(7)")["item_id"].equals(done.sql("FROM popular_items ORDER BY rank")["item_id"])
     assert done.value("SELECT count(*) FROM users, recommend(user_id)") == 2500
-    assert (
-        done.value(
-            "SELECT count(*) FROM (SELECT '07' AS item_id, 1 AS rank), recommend(item_id) AS r WHERE r.because_title NOT NULL"
-        )
-        == 10
-    )
+    clashing = "(SELECT '07' AS item_id, 1 AS rank)"
+    assert done.value(f"SELECT count(because_title) FROM {clashing}, recommend(item_id)") == 10
 
 
 def test_attached_macros_never_read_the_callers_tables(done):
@@ -75,22 +71,18 @@ def test_attached_macros_never_read_the_callers_tables(done):
         own.execute("CREATE TABLE users AS SELECT '07' AS user_id, 100.0 AS bias, [0.0] AS factors")
         own.execute("ATTACH '{}' AS recs (READ_ONLY)".format(str(done.published).replace("'", "''")))
         try:
-            found = own.sql("SELECT recs.predict_rating('07', 1)").fetchone()[0]
+            found = own.sql("SELECT recs.predict_rating('07', 1)").fetchall()[0][0]
         except duckdb.CatalogException:
             own.execute("SET search_path = 'memory,recs'")
-            found = own.sql("SELECT predict_rating('07', 1)").fetchone()[0]
+            found = own.sql("SELECT predict_rating('07', 1)").fetchall()[0][0]
     assert found == done.value("SELECT predict_rating('07', 1)")
 
 
 def test_comments_parquet_and_the_users_own_columns(done):
     tables = done.sql("SELECT table_name, comment FROM duckdb_tables()")
     assert tables["comment"].null_count() == 0
-    assert (
-        done.value(
-            "SELECT count(*) FROM duckdb_columns() WHERE comment IS NULL AND table_oid IN (SELECT table_oid FROM duckdb_tables())"
-        )
-        == 0
-    )
+    columns = done.sql("SELECT comment FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid)")
+    assert len(columns) > 50 and columns["comment"].null_count() == 0
     for name in tables["table_name"]:
         assert (
             len(pl.read_parquet((done.workspace / "parquet" / f"{name}.parquet").read_bytes()))
@@ -124,13 +116,9 @@ def test_the_reading_commands(done):
     ):
         failed = done.command(*words)
         assert (failed.returncode, failed.stdout) == (2, "") and "Traceback" not in failed.stderr
-    heavy = "import sys, mfrec.cli; mfrec.cli.main(); assert not {'prefect', 'numba', 'polars', 'pydantic'} & set(sys.modules)"
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", heavy, "recommend", "07"], cwd=done.folder, capture_output=True
-        ).returncode
-        == 0
-    )
+    script = "import sys, mfrec.cli; mfrec.cli.main(); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script, "recommend", "07"], cwd=done.folder, text=True)
+    assert {"duckdb", "prefect", "numba", "polars", "pydantic"} & set(imported.split()) == {"duckdb"}
 
 
 def test_the_documented_sql_runs(done, monkeypatch):
@@ -205,12 +193,14 @@ def test_with_no_candidate_left_nothing_is_published(shop):
 
 def test_predicted_rating_gives_the_plain_order(shop):
     mfrec.run(ranking="predicted_rating")
-    best = shop.sql("""SELECT item_id FROM items WHERE item_id::INT NOT IN (SELECT item_id FROM 'ratings.csv' WHERE user_id = 9)
+    best = shop.sql("""SELECT item_id FROM items
+        WHERE item_id::INT NOT IN (SELECT item_id FROM 'ratings.csv' WHERE user_id = 9)
         ORDER BY predict_rating(9, item_id) DESC LIMIT 10""")
     assert best["item_id"].equals(shop.sql("FROM recommend(9)")["item_id"])
 
 
 def test_implicit_data_publishes_the_same_tables_with_no_ratings(shop):
+    (shop.folder / "mfrec.toml").unlink()
     result = mfrec.run(shop.ratings.select("user_id", "item_id"), interest_models="ease,popular")
     assert result["implicit"] and shop.sql("SELECT model, rmse FROM leaderboard WHERE winner").rows() == [
         ("ease", None)
@@ -231,7 +221,8 @@ def test_rules_hold_on_every_path_and_lists_stay_full(shop):
         "user_id,item_id\n" + "".join(f"1,{a}\nstranger,{b}\n" for a, b in zip(own, popular, strict=True))
     )
     mfrec.update(block="block.txt", exclude="sent.csv", item_condition="genre <> 'Horror'", min_ratings=5)
-    listed = "SELECT item_id FROM recommendations UNION SELECT item_id FROM popular_items UNION SELECT similar_item_id FROM similar_items"
+    listed = """SELECT item_id FROM recommendations UNION SELECT item_id FROM popular_items
+        UNION SELECT similar_item_id FROM similar_items"""
     shown = shop.sql(f"FROM items WHERE item_id IN ({listed})")
     assert (
         shown["rating_count"].min() >= 5

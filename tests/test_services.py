@@ -4,9 +4,10 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -146,6 +147,9 @@ def test_a_worker_runs_the_deployments_and_skips_a_backlog(shop, prefect_server)
         return trigger(api, "refresh", state={"type": "SCHEDULED", "state_details": {"scheduled_time": due}}, **body)
 
     backlog = [late(hours, tags=["auto-scheduled"]) for hours in (48, 24)]
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"), timeout=60)) as database, database:
+        # Only the scheduler can set this flag, and it makes no runs for the past.
+        database.executemany("UPDATE flow_run SET auto_scheduled = 1 WHERE id = ?", [[run["id"]] for run in backlog])
     by_hand = late(72, parameters={"retrain": True})
     with subprocess.Popen([*PREFECT, "worker", "start", "--pool", "mfrec"], stdout=subprocess.DEVNULL) as worker:
         try:

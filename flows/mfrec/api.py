@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -153,6 +154,8 @@ def _prefect(workspace: Workspace) -> Iterator[bool]:
         stack.enter_context(settings.temporary_settings(updates))
         if server:
             server.wait()
-        stack.callback(EventsWorker.drain_all, 10)
-        stack.callback(APILogWorker.drain_all, 10)
+        # In a thread: under a notebook's event loop, drain_all would only return a coroutine.
+        aside = stack.enter_context(ThreadPoolExecutor(1))
+        for worker in (EventsWorker, APILogWorker):
+            stack.callback(aside.submit, worker.drain_all, 10)
         yield not server

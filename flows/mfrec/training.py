@@ -16,7 +16,7 @@ from mfcore.evaluation.list_quality import ListJudge
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.models.interest import InterestTrainer
 from mfcore.models.trainer import RatingTrainer
-from mfcore.ranking.recommender import Liking, Recommender
+from mfcore.ranking.recommender import Recommender
 from mfrec.settings import Settings
 from mfrec.steps import Steps, Work
 
@@ -46,7 +46,7 @@ class Training:
         """The winner, refitted on all the ratings, and the scores that chose it."""
         for name in self.left_out:
             steps.say(f"{name} is left out: it needs timestamps, and the ratings have none.")
-        refits, liking, scores = self._compete(steps)
+        refits, scores = self._compete(steps)
         models = dict(
             zip(refits, steps.run_together({f"Refit {name}": work for name, work in refits.items()}), strict=True)
         )
@@ -54,9 +54,9 @@ class Training:
             next((models[name] for name in known if name in models), None)
             for known in (RATING_TRAINERS, INTEREST_TRAINERS)
         )
-        return Recommender(rating, interest, liking=liking).aligned(self.ratings), scores
+        return Recommender(rating, interest, rmse=scores["rmse"]).aligned(self.ratings), scores
 
-    def _compete(self, steps: Steps) -> tuple[dict[str, Work[Any]], Liking | None, dict[str, Any]]:
+    def _compete(self, steps: Steps) -> tuple[dict[str, Work[Any]], dict[str, Any]]:
         sides = steps.run("Split", lambda _: self._early_split or self._split())
         judge = steps.run("Mean-centre" if self.trainers else "Weigh events", lambda _: self._prepare(sides))
         results = steps.run_together(
@@ -68,11 +68,7 @@ class Training:
             if candidate.failure:
                 steps.say(f"{candidate.trainer.name} cannot win. {candidate.failure}")
         contest = steps.run("Compare RMSE", lambda _: self._compare(candidates, sides)) if candidates else None
-        rater = (
-            Recommender(contest.winner.model, liking=Liking.of(sides.train, contest.winner.rmse))
-            if contest
-            else Recommender()
-        )
+        rater = Recommender(contest.winner.model, rmse=contest.winner.rmse) if contest else Recommender()
         lists = steps.run("Compare lists", lambda _: choose_ranking(tuned, rater, judge, sides.method != "random"))
 
         refits: dict[str, Work[Any]] = {}
@@ -82,7 +78,7 @@ class Training:
             refits[entry.name] = lambda _: entry.refit(self.ratings)
         scores = self._scores(contest, lists, sides)
         sides.train.derived.clear()  # It refers back to itself, so it would outstay the refit otherwise.
-        return refits, Liking.of(self.ratings, contest.winner.rmse) if contest else None, scores
+        return refits, scores
 
     def _prepare(self, sides: Split) -> ListJudge:
         """Do once what the candidates would otherwise all race to do."""

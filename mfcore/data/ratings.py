@@ -188,5 +188,9 @@ def _finite_numbers(values: Any) -> np.ndarray:
 
 
 def _seconds(times: Any) -> np.ndarray:
-    series = times if isinstance(times, pl.Series) else pl.Series(np.asarray(times).tolist(), strict=False)
+    series = times
+    if not isinstance(times, pl.Series):
+        array = np.asarray(times)
+        array = array.astype("datetime64[ms]") if array.dtype.kind == "M" else array
+        series = pl.Series(array.tolist() if array.dtype == object else array, strict=False)
     return (series.dt.epoch("ms") / 1000 if series.dtype.is_temporal() else series.cast(pl.Float64)).to_numpy()

@@ -32,7 +32,8 @@ class FactorModel:
     item_bias: np.ndarray
     user_factors: np.ndarray
     item_factors: np.ndarray
-    scale: tuple[float, float]  # The lowest and the highest rating.
+    mean: float  # Of the training ratings.
+    scale: tuple[float, float]  # The lowest and the highest of them.
     user_prior: Penalty | Prior  # What fold-in assumes of a new row.
     item_prior: Penalty | Prior
     history: tuple[Round, ...] = ()

@@ -151,6 +151,7 @@ class RatingTrainer(Options):
             (centred.item_shift + centred.spread * state.items.bias).astype(np.float32),
             root * state.users.factors[:, : state.factors],
             root * state.items.factors[:, : state.factors],
+            ratings.mean,
             ratings.scale,
             Penalty(0.0),
             Penalty(0.0),

@@ -26,26 +26,13 @@ TRACE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Liking:
-    """A user likes an item if they would rate it above `threshold`. Their rating is normal around the prediction."""
-
-    threshold: float
-    spread: float
-
-    @classmethod
-    def of(cls, ratings: Ratings, rmse: float) -> "Liking":
-        low, high = ratings.scale
-        return cls(ratings.mean, max(rmse, 0.01 * (high - low)) if high > low else 1.0 + abs(high))
-
-
-@dataclass(frozen=True, eq=False)
 class Recommender:
-    """With both models, score = P(the user likes the item) x interest. With one, that model's own score."""
+    """With both models, score = P(the user rates the item above the mean) x interest. With one, its own score."""
 
     rating: FactorModel | None = None
     interest: InterestModel | None = None
     rules: Rules = field(default_factory=Rules)
-    liking: Liking | None = None  # With both models. By default, from the ratings at hand and the training loss.
+    rmse: float | None = None  # How far real ratings lie from predicted ones. By default, as far as in training.
     # What the rows were last fitted to, so that fold-in can tell what is new. Set by `aligned`.
     user_fingerprints: np.ndarray | None = None
     item_counts: np.ndarray | None = None
@@ -162,10 +149,11 @@ class Recommender:
 
         scan = _interest_scan(interest, wanted, of_users(Signal.of(ratings, interest.mix.history_days).by_user))
         if rating:
-            liking = self.liking or Liking.of(ratings, np.sqrt(rating.history[rating.rounds - 1].loss))
-            margin = rating.user_bias[wanted] + (rating.offset - liking.threshold)
+            rmse, (low, high) = self.rmse or rating.history[rating.rounds - 1].loss ** 0.5, rating.scale
+            spread = max(rmse, 0.01 * (high - low)) if high > low else 1.0 + abs(high)
+            margin = rating.user_bias[wanted] + (rating.offset - rating.mean)
             factors = rating.user_factors[wanted], rating.item_factors
-            scan = replace(scan, exact=Exact(top.DISCOUNTED, *factors, rating.item_bias, margin, liking.spread))
+            scan = replace(scan, exact=Exact(top.DISCOUNTED, *factors, rating.item_bias, margin, spread))
         return scan.best(n, allowed, barred)
 
 

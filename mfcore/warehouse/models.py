@@ -13,13 +13,13 @@ from mfcore.models.catalogue import INTEREST_TRAINERS
 from mfcore.models.factor_model import FactorModel, Round
 from mfcore.models.interest import InterestModel, InterestTrainer, Links, Mix
 from mfcore.models.ridge import Penalty, Prior
-from mfcore.ranking.recommender import Liking, Recommender
+from mfcore.ranking.recommender import Recommender
 from mfcore.warehouse.ratings import query_frame
 from mfcore.warehouse.workspace import Connection
 
 # The only classes that loading can make. Their names and fields are part of the format.
 _CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (Recommender, Liking, FactorModel, Round, Penalty, Prior, InterestModel, Links, Mix)
+    cls.__name__: cls for cls in (Recommender, FactorModel, Round, Penalty, Prior, InterestModel, Links, Mix)
 }
 PIECE_BYTES = 4 << 20
 

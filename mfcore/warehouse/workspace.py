@@ -143,7 +143,6 @@ def flush(path: Path) -> None:
 
 
 def remove(folder: Path) -> None:
-
     if folder.exists():
         rmtree(folder)
 
