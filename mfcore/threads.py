@@ -23,6 +23,7 @@ from mfcore.errors import Cancelled
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Progress = Callable[[float], None]  # Told the share of the work that is done.
 
 # In ratings: big enough to hide the cost of a hand-over, small enough to cancel and to share cores promptly.
 SMALLEST_JOB, LARGEST_JOB = 20_000, 2_000_000
@@ -91,21 +92,21 @@ def available_cores() -> int:
 
 
 @contextmanager
-def thread_budget(threads: int = 0) -> Iterator[Budget]:
+def thread_budget(threads: int | Budget = 0) -> Iterator[Budget]:
     """Run the block on this many threads. 0 joins the budget that is open, or else takes every available core.
 
-    Leaving the block cancels whatever other threads still do under it.
+    Leaving the block cancels whatever other threads still do under a budget that it made.
     """
     if not threads and (budget := _open_budget.get()):
         yield budget
         return
-    budget = Budget(min(threads or available_cores(), available_cores()))
+    budget = threads if isinstance(threads, Budget) else Budget(min(threads or available_cores(), available_cores()))
     token = _open_budget.set(budget)
     try:
         with _single_threaded_blas:
             yield budget
     finally:
-        budget.closed = True
+        budget.closed = budget is not threads
         _open_budget.reset(token)
 
 

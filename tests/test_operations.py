@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import duckdb
 import polars as pl
@@ -9,9 +10,10 @@ import pytest
 from support import ROOT, code_blocks
 
 import mfrec
-from mfcore import InputError
+from mfcore import InputError, Rules
 from mfcore.errors import AuditError
 from mfcore.evaluation.audit import audit_training
+from mfcore.warehouse.audit import audit_tables
 from mfcore.warehouse.workspace import Workspace
 
 
@@ -73,6 +75,31 @@ def test_a_failed_audit_leaves_the_live_tables_and_force_overrides_it(shop, film
     assert shop.digest() == live and runs(shop)[-1]["status"] == "refused"
     assert "The audit failed" in (shop.workspace / "report.html").read_text()
     assert "forced" in mfrec.run(force=True)["note"] and shop.digest() != live
+
+
+def test_the_audit_finds_damage_in_the_written_tables(shop):
+    mfrec.run()
+    seen, listed = shop.ratings.filter(user_id=1)["item_id"][0], shop.lists()["item_id"][0]
+    first = "WHERE user_id = '1' AND rank = 1"
+    rules = Rules(allow=shop.sql("FROM items")["item_id"])
+    excluding = replace(rules, exclude=pl.DataFrame({"user_id": ["1", "stranger"], "item_id": listed}))
+    cases = [
+        ("SELECT 1", rules, []),
+        ("DELETE FROM recommendations WHERE user_id = '5' OR (user_id, rank) = ('6', 10)", rules, ["2 users have no"]),
+        (f"UPDATE recommendations SET rank = 2 {first}", rules, ["ranks"]),
+        (f"UPDATE recommendations SET item_id = '{seen}' {first}", rules, ["has seen"]),
+        (f"UPDATE recommendations SET item_id = '{seen}' {first}", replace(rules, keep_seen=True), []),
+        ("SELECT 1", excluding, ["excluded", "1 users have no"]),
+        ("UPDATE similar_items SET similar_item_id = '1'", rules, ["repeated"]),
+        ("UPDATE popular_items SET item_id = 'nothing' WHERE rank = 3", rules, ["bar"]),
+        ("UPDATE users SET factors = ['nan'] WHERE user_id = '9'", rules, ["not finite"]),
+    ]
+    with duckdb.connect(shop.workspace / "warehouse.duckdb") as warehouse:
+        for damage, its_rules, findings in cases:
+            with duckdb.connect(shutil.copyfile(shop.published, "damaged.duckdb")) as damaged:
+                damaged.execute(damage)
+            faults = audit_tables(warehouse, shop.folder / "damaged.duckdb", its_rules, 10)
+            assert all(finding in fault for finding, fault in zip(findings, faults, strict=True)), damage
 
 
 def summary(gap=0.05, lift=0.1, ndcg=0.3, ratings=1000):

@@ -7,7 +7,7 @@ from support import all_predictions, dense, rmse
 
 from mfcore import ALS, EASE, Baseline, BayesianALS, FunkSVD, ImplicitALS, Popular, Ratings, Recommender, Rules, split
 from mfcore.errors import TrainingError
-from mfcore.evaluation.audit import audit_tables
+from mfcore.evaluation.audit import audit_interest
 from mfcore.evaluation.contest import Contest, train_candidate
 from mfcore.evaluation.interest_choice import choose_ranking, tune_interest
 from mfcore.evaluation.list_quality import ListJudge
@@ -66,28 +66,9 @@ def test_rare_items_do_not_crowd_the_neighbours(films):
     assert tables["similar_items"]["similar_item_id"].is_in(rare.implode()).mean() < 0.005
 
 
-def test_the_audit_passes_sound_tables(tables, recommender, ratings):
-    assert audit_tables(tables, recommender, ratings, 10) == []
-
-
-@pytest.mark.parametrize(
-    ("table", "damage", "finding"),
-    [
-        ("recommendations", lambda t, seen: t.filter(pl.col("user_id") != 5), "1 users have no list"),
-        ("recommendations", lambda t, seen: t.with_columns(pl.col("rank").replace(2, 3)), "ranks"),
-        (
-            "recommendations",
-            lambda t, seen: t.with_columns(pl.col("item_id").replace(t["item_id"][0], seen)),
-            "has seen",
-        ),
-        ("similar_items", lambda t, seen: t.with_columns(similar_item_id=pl.lit(seen)), "repeated"),
-        ("popular_items", lambda t, seen: t.with_columns(pl.col("item_id") + 9999), "bar"),
-        ("users", lambda t, seen: t.with_columns(pl.col("factors").list.eval(pl.element() / 0)), "not finite"),
-    ],
-)
-def test_the_audit_finds_damage(tables, recommender, ratings, table, damage, finding):
-    damaged = tables | {table: damage(tables[table], ratings.to_frame()["item_id"][0])}
-    assert finding in " ".join(audit_tables(damaged, recommender, ratings, 10))
+def test_the_audit_finds_an_interest_model_that_is_not_finite(recommender):
+    broken = replace(recommender.interest, item_factors=recommender.interest.item_factors * np.nan)
+    assert audit_interest(recommender) == [] != audit_interest(replace(recommender, interest=broken))
 
 
 def test_users_folded_in_are_close_to_a_retraining(ratings):

@@ -115,6 +115,7 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         "training": (options.TrainingOptions, name in ("run", "serve")),
         "rules": (options.RuleSettings, True),
         "publishing": (options.PublishingOptions, True),
+        "Dask": (options.ClusterOptions, True),
         "schedules": (options.ScheduleOptions, name == "serve"),
     }
     for title, (model, applies) in groups.items():

@@ -1,6 +1,7 @@
 """The Prefect flows. Their docstrings and parameters are what the Prefect UI shows."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -101,8 +102,8 @@ def _take_turn(
             steps.run("Open", lambda _: workspace.open(budget.threads)) as connection,
         ):
             history = History(workspace, connection)
-            with history.recording(kind) as run:
-                work(Job(caller.request, history, run, steps, force), caller.frames)
+            with history.recording(kind) as run, closing(Job(caller.request, history, run, steps, force)) as job:
+                work(job, caller.frames)
     summary = {name: value for name, value in run.summary.items() if name not in ("settings", "judged_by")}
     record = {name: getattr(run, name) for name in ("run_id", "kind", "status", "note", "model_run_id", "seconds")}
     return record | summary | {"published": str(workspace.published), "report": str(workspace.report)}

@@ -3,28 +3,37 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from mfcore.data.ratings import Ratings
 from mfcore.errors import AuditError, InputError
-from mfcore.evaluation.audit import audit_tables, audit_training
+from mfcore.evaluation.audit import audit_interest, audit_training
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import Rules
 from mfcore.ranking.tables import Tables, make_tables, with_excluded_users
+from mfcore.threads import thread_budget
+from mfcore.warehouse.audit import audit_tables
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import Staged
+from mfcore.warehouse.ratings import Sharding
 from mfcore.warehouse.rules import load_rules, rules_digest
 from mfcore.warehouse.runs import History, Run, now
 from mfcore.warehouse.sources.ingest import Loaded, ingest, stored
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.artifacts import show_data, show_decision, show_scores
+from mfrec.dask_cluster import open_cluster
 from mfrec.report import write_report
 from mfrec.settings import Request
 from mfrec.steps import Steps
 from mfrec.training import Training
+
+if TYPE_CHECKING:
+    from mfcore.cluster import Cluster
 
 SCORE_TABLES = ("leaderboard", "list_quality", "learning_curves", "error_by_activity")
 
@@ -36,6 +45,20 @@ class Job:
     def __init__(self, request: Request, history: History, run: Run, steps: Steps, force: bool) -> None:
         self.request, self.history, self.run, self.steps, self.force = request, history, run, steps, force
         self.workspace, self.connection = history.workspace, history.connection
+        self._opened = ExitStack()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        with thread_budget() as budget:
+            opener = partial(open_cluster, self.request.settings.dask, budget.threads, self.workspace.scratch)
+        return self.steps.run("Connect to Dask", lambda _: self._opened.enter_context(opener()))
+
+    def _sharding(self) -> Sharding | None:
+        count = self.request.settings.shards
+        return Sharding(count, self._cluster, self.workspace.scratch / "shards") if count else None
 
     def refresh(self, frames: Mapping[str, Any], retrain: bool) -> None:
         settings, trainings = self.request.settings, []
@@ -49,7 +72,8 @@ class Job:
             return
         if last and not retrain:
             self.steps.say(f"Training: the ratings or the model settings have changed since run {last.run_id}.")
-        recommender, scores = trainings.pop().run(self.steps)
+        on_workers = settings.dask and not settings.shards  # With shards, each candidate uses all the workers.
+        recommender, scores = trainings.pop().run(self.steps, self._cluster.remote if on_workers else partial)
         self.run.training_key, self.run.summary = key, self.run.summary | scores
         if self.steps.has_ui:
             show_scores(scores)
@@ -68,7 +92,8 @@ class Job:
     def rollback(self, run_id: int) -> None:
         training = self.history.to_restore(run_id)
         self._inherit()
-        self._take(self.steps.run("Read the ratings", lambda _: stored(self.connection)))
+        sharding = self._sharding()
+        self._take(self.steps.run("Read the ratings", lambda _: stored(self.connection, sharding)))
         if self.loaded.is_sample != training.summary["is_sample"]:
             raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
         _check_suits(training, self.loaded.ratings)
@@ -85,7 +110,8 @@ class Job:
             self._load_rules(ratings)
 
         arguments = self.connection, self.request.settings, frames, accept
-        self._take(self.steps.run("Ingest", lambda progress: ingest(*arguments, progress)))
+        sharding = self._sharding()
+        self._take(self.steps.run("Ingest", lambda progress: ingest(*arguments, progress, sharding)))
 
     def _load_rules(self, ratings: Ratings) -> None:
         self.rules = load_rules(self.connection, self.request.settings, self.request.settings.encoding, ratings)
@@ -136,7 +162,7 @@ class Job:
         self.steps.run(
             "Write", lambda _: staged.write(tables | self._run_tables(model, training), catalogue, settings.threads)
         )
-        concerns = self.steps.run("Audit", lambda _: self._audit(tables, recommender, ratings, staged))
+        concerns = self.steps.run("Audit", lambda _: self._audit(recommender, staged))
 
         def promote(_: Any) -> None:
             if training is run:
@@ -171,10 +197,11 @@ class Job:
         rows = {name: training.summary[name] for name in SCORE_TABLES} | {"run_info": [info]}
         return {name: pl.DataFrame(table, infer_schema_length=None) for name, table in rows.items()}
 
-    def _audit(self, tables: Tables, recommender: Recommender, ratings: Ratings, staged: Staged) -> str:
+    def _audit(self, recommender: Recommender, staged: Staged) -> str:
         """Raise AuditError, or return what is worth saying beside the publish."""
         run, live = self.run, self.history.live_training()
-        faults = audit_tables(tables, recommender, ratings, self.request.settings.top_n)
+        faults = audit_tables(self.connection, staged.database, self.rules, self.request.settings.top_n)
+        faults += audit_interest(recommender)
         is_first = live is None or live.summary["is_sample"] != self.loaded.is_sample
         doubts = (
             audit_training(run.summary, live.summary if live and not is_first else {}) if run.kind == "train" else []

@@ -48,6 +48,13 @@ class PublishingOptions(Options):
     """How many trainings are kept for rollback."""
 
 
+class ClusterOptions(Options):
+    dask: str = Field(default="", pattern=r"^(local|(\w+://)?[^\s/]+:\d+)?$")
+    """Train on Dask workers: "local" for one on each thread, or a scheduler's address such as tcp://host:8786."""
+    shards: int = Field(default=0, ge=0, le=1000)
+    """With dask, cut the ratings into this many blocks, so that no process holds them all. 0 keeps them whole."""
+
+
 class ScheduleOptions(Options):
     refresh_cron: str = "0 2 * * *"
     """When `mfrec serve` runs refresh. Empty for never."""
@@ -60,5 +67,5 @@ class ScheduleOptions(Options):
 
 
 # Pydantic lists the last base's fields first, and the form keeps that order.
-class AllOptions(ScheduleOptions, RuleSettings, SourceSettings, TrainingOptions, PublishingOptions):
+class AllOptions(ScheduleOptions, ClusterOptions, RuleSettings, SourceSettings, TrainingOptions, PublishingOptions):
     pass

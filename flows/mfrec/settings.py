@@ -2,6 +2,7 @@
 
 import hashlib
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,6 +39,10 @@ class Settings(_WithSections):
         ):
             if unknown := [name for name in names if name not in (*known, "all")]:
                 raise ValueError(f"{setting}: there is no {unknown[0]!r}. Choose from {', '.join(known)}, or all")
+        if self.shards and not self.dask:
+            raise ValueError('shards: needs dask, which is "local" or the address of a scheduler')
+        if self.dask and not find_spec("prefect_dask"):
+            raise ValueError("dask: needs an extra. Install it with pip install prefect-dask")
         return self
 
     def trainers(self, names: list[str], known: dict[str, Any]) -> list[Any]:
@@ -49,7 +54,7 @@ class Settings(_WithSections):
 
     def training_key(self, ratings_key: str) -> str:
         """Changes when a new training could give another model."""
-        shaping = self.model_dump_json(include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen"})
+        shaping = self.model_dump_json(include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen", "shards"})
         return hashlib.sha256((ratings_key + shaping).encode()).hexdigest()
 
     def public(self, **dump_options: Any) -> dict[str, Any]:

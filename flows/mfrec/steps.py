@@ -9,7 +9,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
 from mfcore.errors import BusyError
-from mfcore.models.trainer import Progress
+from mfcore.threads import Progress
 
 Result = TypeVar("Result")
 Work = Callable[[Progress], Result]
@@ -28,7 +28,7 @@ class Display(Protocol):
 class Steps:
     """Each step is a task that follows the steps before it.
 
-    The work comes as a closure, because Prefect would walk and hash every array that it was given as an argument.
+    The work comes as a closure and its result goes past Prefect, which would walk, hash and hold every array.
     """
 
     def __init__(self, display: Display | None, has_ui: bool) -> None:
@@ -45,22 +45,26 @@ class Steps:
             self.display.say(text)
 
     def run(self, name: str, work: Work[Result]) -> Result:
-        state = self._task(name, work)(wait_for=self._previous, return_state=True)
+        results: dict[str, Result] = {}
+        state = self._task(name, work, results)(wait_for=self._previous, return_state=True)
         self._previous = [state]
-        return state.result()
+        state.result()
+        return results.pop(name)
 
     def run_together(self, works: dict[str, Work[Any]]) -> list[Any]:
-        futures = [self._task(name, work).submit(wait_for=self._previous) for name, work in works.items()]
+        results: dict[str, Any] = {}
+        futures = [self._task(name, work, results).submit(wait_for=self._previous) for name, work in works.items()]
         self._previous = futures or self._previous
-        return [future.result() for future in futures]
+        for future in futures:
+            future.result()
+        return [results.pop(name) for name in works]
 
-    def _task(self, name: str, work: Work[Any]) -> Any:
-        def step() -> Any:
+    def _task(self, name: str, work: Work[Any], results: dict[str, Any]) -> Any:
+        def step() -> None:
             progress = _Progress(name, self.display, self.has_ui)
             progress(0.0)
-            result = work(progress)
+            results[name] = work(progress)
             progress.finish()
-            return result
 
         return Task(
             step,

@@ -1,7 +1,7 @@
 """The steps from ratings to a trained recommender."""
 
+from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from mfcore.data.centring import centre
@@ -28,25 +28,40 @@ class Training:
         by_rating = settings.ranking == "predicted_rating"
         if ratings.implicit and by_rating:
             raise InputError('ranking = "predicted_rating" needs ratings, and this data has none.')
-        asked: list[RatingTrainer] = [] if ratings.implicit else settings.trainers(settings.models, RATING_TRAINERS)
-        self.left_out = [trainer.name for trainer in asked if trainer.needs_times and ratings.times is None]
-        if self.left_out and "all" not in settings.models:
-            raise InputError(f"{self.left_out[0]} needs timestamps, and the ratings have none.")
-        self.trainers = [trainer for trainer in asked if trainer.name not in self.left_out]
+        self.left_out: dict[str, str] = {}  # Each model's reason.
+        self.trainers: list[RatingTrainer] = [] if ratings.implicit else self._able(settings.models, RATING_TRAINERS)
         self.interests: list[InterestTrainer] = (
-            [] if by_rating else settings.trainers(settings.interest_models, INTEREST_TRAINERS)
+            [] if by_rating else self._able(settings.interest_models, INTEREST_TRAINERS)
         )
         # A split by time can turn out impossible, and that must be known before the load is committed.
         self._early_split = self._split() if settings.split in ("time", "user_latest") else None
 
+    def _able(self, names: list[str], known: dict[str, Any]) -> list[Any]:
+        """Those of these trainers that can work on the ratings."""
+        asked = self.settings.trainers(names, known)
+        for trainer in asked:
+            if self.settings.shards and not trainer.takes_shards:
+                self.left_out[trainer.name] = "cannot train on shards"
+            elif getattr(trainer, "needs_times", False) and not self.ratings.by_user.has_times:
+                if "all" not in names:
+                    raise InputError(f"{trainer.name} needs timestamps, and the ratings have none.")
+                self.left_out[trainer.name] = "needs timestamps"
+        if not (able := [trainer for trainer in asked if trainer.name not in self.left_out]):
+            others = " or ".join(name for name, trainer in known.items() if trainer.takes_shards)
+            raise InputError(f"{' and '.join(names)} cannot train on shards. Name {others} too.")
+        return able
+
     def _split(self) -> Split:
         return split(self.ratings, self.settings.split, self.settings.validation_share, self.settings.seed)
 
-    def run(self, steps: Steps) -> tuple[Recommender, dict[str, Any]]:
-        """The winner, refitted on all the ratings, and the scores that chose it."""
-        for name in self.left_out:
-            steps.say(f"{name} is left out: it needs timestamps, and the ratings have none.")
-        refits, scores = self._compete(steps)
+    def run(self, steps: Steps, place: Callable[..., Work[Any]]) -> tuple[Recommender, dict[str, Any]]:
+        """The winner, refitted on all the ratings, and the scores that chose it.
+
+        `place` binds a training to its data, and decides where it runs: `partial` for here, or `Cluster.remote`.
+        """
+        for name, reason in self.left_out.items():
+            steps.say(f"{name} is left out: it {reason}.")
+        refits, scores = self._compete(steps, place)
         models = dict(
             zip(refits, steps.run_together({f"Refit {name}": work for name, work in refits.items()}), strict=True)
         )
@@ -56,12 +71,12 @@ class Training:
         )
         return Recommender(rating, interest, rmse=scores["rmse"]).aligned(self.ratings), scores
 
-    def _compete(self, steps: Steps) -> tuple[dict[str, Work[Any]], dict[str, Any]]:
+    def _compete(self, steps: Steps, place: Callable[..., Work[Any]]) -> tuple[dict[str, Work[Any]], dict[str, Any]]:
         sides = steps.run("Split", lambda _: self._early_split or self._split())
         judge = steps.run("Mean-centre" if self.trainers else "Weigh events", lambda _: self._prepare(sides))
         results = steps.run_together(
-            {f"Train {trainer.name}": partial(train_candidate, trainer, sides) for trainer in self.trainers}
-            | {f"Train {trainer.name}": partial(tune_interest, trainer, judge) for trainer in self.interests}
+            {f"Train {trainer.name}": place(train_candidate, trainer, sides) for trainer in self.trainers}
+            | {f"Train {trainer.name}": place(tune_interest, trainer, judge) for trainer in self.interests}
         )
         candidates, tuned = results[: len(self.trainers)], results[len(self.trainers) :]
         for candidate in candidates:
@@ -73,9 +88,9 @@ class Training:
 
         refits: dict[str, Work[Any]] = {}
         if contest:
-            refits[contest.winner.trainer.name] = partial(contest.winner.refit, self.ratings)
+            refits[contest.winner.trainer.name] = place(Candidate.refit, contest.winner, self.ratings)
         if entry := lists.winner:
-            refits[entry.name] = lambda _: entry.refit(self.ratings)
+            refits[entry.name] = place(lambda won, ratings, _: won.refit(ratings), entry, self.ratings)
         scores = self._scores(contest, lists, sides)
         sides.train.derived.clear()  # It refers back to itself, so it would outstay the refit otherwise.
         return refits, scores
@@ -99,9 +114,9 @@ class Training:
         entries = [
             {"model": entry.name, "seconds": entry.seconds, "winner": entry is lists.winner} for entry in lists.entries
         ]
-        left_out = [{"model": name, "winner": False, "note": "left out: needs timestamps"} for name in self.left_out]
+        left_out = [{"model": name, "winner": False, "note": f"left out: {why}"} for name, why in self.left_out.items()]
         scores: dict[str, Any] = {
-            "leaderboard": contest.leaderboard() + left_out if contest else entries,
+            "leaderboard": (contest.leaderboard() if contest else entries) + left_out,
             "list_quality": lists.table(),
             "learning_curves": contest.learning_curves() if contest else [],
             "error_by_activity": contest.error_by_activity(sides) if contest else [],

@@ -1,7 +1,7 @@
 """Who rated what: ids, and a sparse matrix with one entry for each pair."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.sparse
 from mfcore.data.ids import UNKNOWN, Ids, mix
 from mfcore.data.rows import Rows
 from mfcore.errors import InputError
-from mfcore.threads import thread_budget
+from mfcore.threads import map_slices, thread_budget
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +21,6 @@ class Ratings:
     users: Ids
     items: Ids
     by_user: Rows
-    times: np.ndarray | None = None  # Seconds since 1970 for each entry, NaN where unknown.
     implicit: bool = False  # The values are weights of events (plays, purchases), not ratings.
     events: "Ratings | None" = None  # Timed implicit data before its repeats were merged: a time split cuts these.
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # Costly results that trainers share.
@@ -80,38 +79,25 @@ class Ratings:
         implicit: bool = False,
     ) -> "Ratings":
         """Entries in any order, whose ids are row numbers already (uint32). Values are float32."""
-        # Times ride along by way of each entry's position.
-        payload = values if times is None else np.arange(len(values), dtype=np.uint32)
-        rows = Rows.group(item_index, user_index, payload, (len(items), len(users))).transposed()
-        if times is not None:
-            rows, times = rows.with_values(values[rows.values]), times[rows.values]
-        return cls(users, items, rows, times, implicit).merged()
+        rows = Rows.sorted(user_index, item_index, values, times, (len(users), len(items)))
+        return cls(users, items, rows, implicit).merged()
 
     def merged(self) -> "Ratings":
         """One entry for each pair."""
-        rows, times = self.by_user, self.times
-        is_first = np.append(True, rows.indices[1:] != rows.indices[:-1])
-        is_first[rows.indptr[:-1][rows.counts > 0]] = True
-        if is_first.all():
+        rows = self.by_user.transform(partial(without_repeats, add_up=self.implicit))
+        if rows.size == len(self):
             return self
-        # Often only a few pairs repeat, so only their entries are worked on.
-        repeated = np.flatnonzero(~(is_first & np.append(is_first[1:], True)))
-        starts, values = np.flatnonzero(is_first[repeated]), rows.values[repeated]
-        merged = rows.values.copy()
-        if times is not None:
-            latest = np.fmax.reduceat(times[repeated], starts)
-            if not self.implicit:
-                is_older = np.nan_to_num(times[repeated], nan=-np.inf) < latest[is_first[repeated].cumsum() - 1]
-                values = np.where(is_older, np.nan, values)
-            times = times.copy()
-            times[repeated[starts]] = latest
-            times = times[is_first]
-        merged[repeated[starts]] = (np.add if self.implicit else np.fmax).reduceat(values, starts, dtype=np.float64)
-        events = self if self.implicit and times is not None else None
-        return replace(self, by_user=rows.with_values(merged).select(is_first), times=times, events=events)
+        return replace(self, by_user=rows, events=self if self.implicit and rows.has_times else None)
+
+    def collected(self) -> "Ratings":
+        """In this process's memory."""
+        return replace(self, by_user=self.by_user.collected(), events=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"derived": {}}  # Quicker to make again than to send.
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self.by_user.size
 
     def __repr__(self) -> str:
         return f"<Ratings: {len(self):,} pairs, {len(self.users):,} users, {len(self.items):,} items>"
@@ -120,40 +106,51 @@ class Ratings:
     def values(self) -> np.ndarray:
         return self.by_user.values
 
+    @property
+    def times(self) -> np.ndarray | None:
+        return self.by_user.times
+
+    @cached_property
+    def rated_count(self) -> int:
+        return len(self) - int(self.by_user.total(lambda block: np.count_nonzero(np.isnan(block.values))))
+
     @cached_property
     def mean(self) -> float:
-        return float(self.rated().values.mean(dtype=np.float64))
+        return float(self.rated().by_user.total(lambda block: block.values.sum(dtype=np.float64)) / self.rated_count)
 
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and the highest rating."""
-        values = self.rated().values
-        return float(str(values.min())), float(str(values.max()))  # By way of text, or float32's 4.9 would exceed 4.9.
+        ends = self.rated().by_user.stacked(
+            lambda block: block.values[[block.values.argmin(), block.values.argmax()] if block.size else []]
+        )
+        return float(str(ends.min())), float(str(ends.max()))  # By way of text, or float32's 4.9 would exceed 4.9.
 
     def select(self, keep: np.ndarray) -> "Ratings":
         """Only the entries where the mask is true. Row numbers stay, so some rows may be empty."""
-        times = None if self.times is None else self.times[keep]
-        return replace(self, by_user=self.by_user.select(keep), times=times, events=None)
+        return replace(self, by_user=self.by_user.select(keep), events=None)
 
     def rated(self) -> "Ratings":
         """What a rating model learns from: the entries with a value, and only their users and items."""
         if "rated" not in self.derived:
-            is_unrated = np.isnan(self.values)
-            kept = self.select(~is_unrated) if is_unrated.any() else self
-            rows = kept.by_user
+            rows = self.by_user
+            if self.rated_count < len(self):
+                rows = rows.transform(lambda block: block.select(~np.isnan(block.values)))
             has_user, has_item = rows.counts > 0, rows.column_counts > 0
-            if not (has_user.all() and has_item.all()):
-                rows = replace(
-                    rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum())), indptr=np.unique(rows.indptr)
-                )
-                kept = replace(kept, users=self.users[has_user], items=self.items[has_item], by_user=rows)
-            self.derived["rated"] = None if kept is self else kept  # A cycle would keep the arrays alive.
+            if not has_item.all():
+                rows = rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum()))
+            if not has_user.all():
+                rows = rows.transform(lambda block: replace(block, indptr=np.unique(block.indptr)))
+            kept = Ratings(self.users[has_user], self.items[has_item], rows, self.implicit)
+            self.derived["rated"] = None if rows is self.by_user else kept  # A cycle would keep the arrays alive.
         return self if self.derived["rated"] is None else self.derived["rated"]
 
     def reindexed(self, users: Ids, items: Ids) -> "Ratings":
         """The same entries in rows and columns for exactly these ids. Those of other ids go."""
         if users is self.users and items is self.items:
             return self
+        if items is self.items:
+            return Ratings(users, items, self.by_user.take(self.users.find(users.values)), self.implicit)
         user_index = users.find(self.users.values)[self.by_user.row_of_entries()]
         item_index = items.find(self.items.values)[self.by_user.indices]
         keep = (user_index != UNKNOWN) & (item_index != UNKNOWN)
@@ -161,12 +158,22 @@ class Ratings:
         times = None if self.times is None else self.times[keep]
         return Ratings.from_indices(users, items, next(indices), next(indices), self.values[keep], times, self.implicit)
 
+    @cached_property
     def fingerprints(self) -> np.ndarray:
         """For each user, a number that changes when their entries do."""
-        entries = mix(
-            self.items.hashes[self.by_user.indices] << 32 | np.nan_to_num(self.values, nan=np.inf).view(np.uint32)
-        )
-        return self.by_user.row_sums(entries, np.uint64)
+        hashes = self.items.hashes << 32
+
+        def of_block(block: Rows) -> np.ndarray:
+            entries = np.empty(block.size, np.uint64)
+
+            def scramble(part: slice) -> None:
+                bits = np.nan_to_num(block.values[part], nan=np.inf).view(np.uint32)
+                entries[part] = mix(hashes[block.indices[part]] | bits)
+
+            map_slices(scramble, block.size, 100_000)
+            return block.row_sums(entries, np.uint64)
+
+        return self.by_user.stacked(of_block)
 
     def to_frame(self) -> pl.DataFrame:
         columns = {
@@ -175,6 +182,28 @@ class Ratings:
             "rating": pl.Series(self.values).fill_nan(None),
         }
         return pl.DataFrame(columns | ({} if self.times is None else {"time": self.times}))
+
+
+def without_repeats(rows: Rows, add_up: bool) -> Rows:
+    """Of a pair's entries in sorted rows: the sum, or else the latest and of those the highest."""
+    times = rows.times
+    is_first = np.ones(rows.size, bool)
+    is_first[1:] = rows.indices[1:] != rows.indices[:-1]
+    is_first[rows.indptr[:-1][rows.counts > 0]] = True
+    if is_first.all():
+        return rows
+    # Often only a few pairs repeat, so only their entries are worked on.
+    repeated = np.flatnonzero(~(is_first & np.append(is_first[1:], True)))
+    starts, values = np.flatnonzero(is_first[repeated]), rows.values[repeated]
+    merged = rows.select(is_first)
+    places = repeated[starts] - (starts - np.arange(len(starts)))  # Less the repeats that went before.
+    if times is not None and merged.times is not None:
+        merged.times[places] = latest = np.fmax.reduceat(times[repeated], starts)
+        if not add_up:
+            is_older = np.nan_to_num(times[repeated], nan=-np.inf) < latest[is_first[repeated].cumsum() - 1]
+            values = np.where(is_older, np.nan, values)
+    merged.values[places] = (np.add if add_up else np.fmax).reduceat(values, starts, dtype=np.float64)
+    return merged
 
 
 def _finite_numbers(values: Any) -> np.ndarray:

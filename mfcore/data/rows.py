@@ -1,7 +1,9 @@
 """A sparse matrix stored by rows, in the types that kernels take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,15 +12,22 @@ from mfcore.kernels.simd import lanes_of, padded
 from mfcore.kernels.sparse import line_fits, multiply, pair_products, scatter, tally
 from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
 
+# Medians and quantiles are taken of at most this many entries.
+SAMPLED_ENTRIES = 1_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Compressed sparse rows. Unlike in SciPy's arithmetic, a stored 0 is never dropped."""
+    """Compressed sparse rows. Unlike in SciPy's arithmetic, a stored 0 is never dropped.
+
+    Code that reaches the entries only through `gather`, `transform` and the methods built on them also runs on shards.
+    """
 
     indptr: np.ndarray  # int64 (rows + 1,)
     indices: np.ndarray  # uint32 (entries,)
     values: np.ndarray  # float32 (entries,)
     columns: int
+    times: np.ndarray | None = None  # float64 (entries,): seconds since 1970, NaN where unknown
 
     @classmethod
     def group(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> "Rows":
@@ -45,11 +54,66 @@ class Rows:
         return cls(indptr, indices, payload.view(values.dtype), shape[1])
 
     @classmethod
+    def sorted(
+        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, times: np.ndarray | None, shape: tuple[int, int]
+    ) -> "Rows":
+        """Sort entries by row, then by column."""
+        # Times ride along by way of each entry's position.
+        payload = values if times is None else np.arange(len(values), dtype=np.uint32)
+        matrix = cls.group(columns, rows, payload, shape[::-1]).transposed()
+        return matrix if times is None else replace(matrix, values=values[matrix.values], times=times[matrix.values])
+
+    @classmethod
     def empty(cls, rows: int, columns: int) -> "Rows":
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32), columns)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
+
+    def __sizeof__(self) -> int:
+        """Dask moves and spills blocks by their size."""
+        return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
+
+    @property
+    def size(self) -> int:
+        return int(self.indptr[-1])
+
+    @property
+    def has_times(self) -> bool:
+        return self.times is not None
+
+    def gather(self, work: Callable[..., Any], *by_row: Any) -> list[Any]:
+        """work(block, its rows of each of `by_row`) for each block of rows. In memory, the matrix is one block."""
+        return [work(self, *by_row)]
+
+    def transform(self, work: Callable[..., "Rows"], *by_row: Any) -> "Rows":
+        """The same for work that returns a block, which stays where it was made."""
+        return work(self, *by_row)
+
+    def stacked(self, work: Callable[..., Any], *by_row: Any) -> Any:
+        """The arrays, or tuples of arrays, that `gather` gives, end to end."""
+        first, *others = parts = self.gather(work, *by_row)
+        if not others:
+            return first
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if type(first) is tuple else np.concatenate(parts)
+
+    def total(self, work: Callable[..., Any], *by_row: Any) -> Any:
+        return np.sum(self.gather(work, *by_row), axis=0)
+
+    def collected(self) -> "Rows":
+        """In this process's memory."""
+        return self
+
+    def sampled(self) -> "Rows":
+        """Evenly spaced entries, the same however the rows are cut into blocks."""
+        step = self.size // SAMPLED_ENTRIES + 1
+
+        def thinned(block: Rows, starts: np.ndarray) -> Rows:
+            keep = np.zeros(block.size, bool)
+            keep[-starts[:1].sum() % step :: step] = True
+            return block.select(keep)
+
+        return (self if step == 1 else self.transform(thinned, self.indptr[:-1])).collected()
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -73,18 +137,26 @@ class Rows:
     def select(self, keep: np.ndarray) -> "Rows":
         """Only the entries where the mask is true, in a matrix of the same shape."""
         indptr = np.append(0, self.row_sums(keep, np.int64).cumsum())
-        return Rows(indptr, self.indices[keep], self.values[keep], self.columns)
+        return self._entries(indptr, keep)
 
     def take(self, rows: np.ndarray) -> "Rows":
-        """Only these rows, in this order."""
-        indptr = np.append(0, self.counts[rows].cumsum())
-        entries = np.repeat(self.indptr[rows] - indptr[:-1], self.counts[rows]) + np.arange(indptr[-1])
-        return Rows(indptr, self.indices[entries], self.values[entries], self.columns)
+        """Only these rows, in this order. UNKNOWN gives an empty one."""
+        counts = np.append(self.counts, 0)[rows]
+        indptr = np.append(0, counts.cumsum())
+        return self._entries(indptr, np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1]))
+
+    def _entries(self, indptr: np.ndarray, chosen: np.ndarray) -> "Rows":
+        times = None if self.times is None else self.times[chosen]
+        return Rows(indptr, self.indices[chosen], self.values[chosen], self.columns, times)
 
     def renumbered(self, column_of: np.ndarray, columns: int) -> "Rows":
         """Column c becomes column_of[c], or goes if that is negative. Entries keep their order."""
-        kept = self if column_of.min(initial=0) >= 0 else self.select((column_of >= 0)[self.indices])
-        return Rows(kept.indptr, column_of.astype(np.uint32)[kept.indices], kept.values, columns)
+
+        def renumber(block: Rows) -> Rows:
+            kept = block if column_of.min(initial=0) >= 0 else block.select((column_of >= 0)[block.indices])
+            return replace(kept, indices=column_of.astype(np.uint32)[kept.indices], columns=columns)
+
+        return self.transform(renumber)
 
     def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether there is an entry at each of these places. The matrix's rows must be sorted."""

@@ -1,6 +1,6 @@
 """What interest models learn from: how strongly each user picked each item, whatever they thought of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,14 +26,22 @@ class Signal:
     @cached_property
     def by_user(self) -> Rows:
         """1 for a rating. For a weight, a damped value that is 1 at the median; a net weight of 0 or less drops out."""
-        picked = self._picked
-        strengths = np.ones(len(picked), np.float32)
-        if picked.implicit and len(picked):
-            strengths = np.sqrt(np.log2(1 + picked.values / np.median(picked.values))).clip(0.1, 4)
-        if self.half_life_days:
-            strengths = strengths * np.maximum(self._freshness(self.half_life_days), FAINTEST)
-            strengths /= strengths.mean()  # So that penalties keep their meaning.
-        return picked.by_user.with_values(strengths)
+        rows, half_life_days, period = self._picked, self.half_life_days, self._period
+        median = np.median(rows.sampled().values) if self.ratings.implicit and rows.size else None
+
+        def strengths(block: Rows) -> Rows:
+            values = np.ones(block.size, np.float32)
+            if median is not None:
+                values = np.sqrt(np.log2(1 + block.values / median)).clip(0.1, 4)
+            if half_life_days:
+                values = values * np.maximum(_freshness(block, period, half_life_days), FAINTEST)
+            return replace(block.with_values(values), times=None)
+
+        rows = rows.transform(strengths)
+        if half_life_days and rows.size:  # Back to a mean of 1, so that penalties keep their meaning.
+            mean = float(rows.total(lambda block: block.values.sum(dtype=np.float64))) / rows.size
+            rows = rows.transform(lambda block: block.with_values(block.values / mean))
+        return rows
 
     @cached_property
     def by_item(self) -> Rows:
@@ -41,25 +49,37 @@ class Signal:
 
     def popularity(self, half_life_days: float = 0.0) -> np.ndarray:
         """Each item's number of distinct users, who may count for less the longer ago they came."""
-        rows = self._picked.by_user
         if not half_life_days:
-            return rows.column_counts.astype(np.float32)
-        return np.bincount(rows.indices, self._freshness(half_life_days), rows.columns).astype(np.float32)
+            return self._picked.column_counts.astype(np.float32)
+        period = self._period
+        return self._picked.total(
+            lambda block: np.bincount(block.indices, _freshness(block, period, half_life_days), block.columns)
+        ).astype(np.float32)
+
+    @property
+    def span_days(self) -> float:
+        return (self._period[1] - self._period[0]) / DAY
 
     @cached_property
-    def _picked(self) -> Ratings:
-        ratings = self.ratings
-        return ratings.select(ratings.values > 0) if ratings.implicit and not (ratings.values > 0).all() else ratings
-
-    def _freshness(self, half_life_days: float) -> np.ndarray:
-        return np.exp2(-self.ages_in_days / np.float32(half_life_days))
+    def _picked(self) -> Rows:
+        rows = self.ratings.by_user
+        return rows.transform(_positive) if self.ratings.implicit else rows
 
     @cached_property
-    def ages_in_days(self) -> np.ndarray:
-        """Of the entries of `by_user`. One with no time is as old as the oldest."""
-        times = self._picked.times
+    def _period(self) -> tuple[float, float]:
+        """Not the very first and last time: one event with a mistyped year must not make all the others old."""
+        times = self._picked.sampled().times if self._picked.has_times else None
         if times is None or np.isnan(times).all():
-            return np.zeros(len(self._picked), np.float32)
-        # Not the very first and last: one event with a mistyped year must not make all the others old.
-        first, last = np.nanquantile(times, (0.001, 0.999), method="nearest")
-        return ((last - np.nan_to_num(times, nan=first).clip(first, last)) / DAY).astype(np.float32)
+            return 0.0, 0.0
+        return tuple(np.nanquantile(times, (0.001, 0.999), method="nearest").tolist())
+
+
+def _positive(rows: Rows) -> Rows:
+    return rows if (rows.values > 0).all() else rows.select(rows.values > 0)
+
+
+def _freshness(rows: Rows, period: tuple[float, float], half_life_days: float) -> np.ndarray:
+    """An entry with no time is as old as the oldest."""
+    times = np.zeros(rows.size) if rows.times is None else rows.times
+    ages = (period[1] - np.nan_to_num(times, nan=period[0]).clip(*period)) / DAY
+    return np.exp2(-ages.astype(np.float32) / np.float32(half_life_days))

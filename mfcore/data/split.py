@@ -1,12 +1,13 @@
 """Holding ratings back for validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from mfcore.data.ids import mix
 from mfcore.data.ratings import Ratings
+from mfcore.data.rows import Rows
 from mfcore.errors import InputError
 from mfcore.threads import map_slices
 
@@ -15,7 +16,7 @@ SplitMethod = Literal["auto", "random", "time", "user_latest"]
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Two sides with the same ids and row numbers."""
+    """Two sides with the same ids and row numbers. The validation side is in memory, even of shards."""
 
     train: Ratings
     validation: Ratings
@@ -29,55 +30,64 @@ def split(ratings: Ratings, method: SplitMethod = "auto", share: float = 0.1, se
     """
     events = ratings.events or ratings
     if method == "auto":
-        method = "time" if ratings.implicit and _can_cut(events, share) else "random"
+        method = "time" if ratings.implicit and _can_cut(events.by_user, share) else "random"
     if method != "random":
         ratings = events
-    if method == "random":
-        held = _draws(ratings, seed) < share
-    elif ratings.times is None:
-        raise InputError(f'The split "{method}" needs timestamps, and the ratings have none. Use --split random.')
-    else:
-        held = _after_cut(ratings.times, share) if method == "time" else _latest_of_users(ratings, share, seed)
-    has_value = ~np.isnan(ratings.values)
-    if method == "random" and not (held & has_value).any() and has_value.sum() > 1:
-        held[np.where(has_value, _draws(ratings, seed), 2).argmin()] = True  # Tiny data must not fail by luck.
-    if not (held & has_value).any() or not (~held & has_value).any():
+        if not ratings.by_user.has_times:
+            raise InputError(f'The split "{method}" needs timestamps, and the ratings have none. Use --split random.')
+    rows, users, items = ratings.by_user, mix(ratings.users.hashes + np.uint64((seed + 1) << 32)), ratings.items.hashes
+    cut = _last_old_moment(rows, share) if method == "time" else 0.0
+
+    def is_held(block: Rows, its_users: np.ndarray) -> np.ndarray:
+        if method == "time":
+            return np.asarray(block.times) > cut
+        draws = _draws(block, its_users, items)
+        return draws < share if method == "random" else _latest_of_users(block, draws, share)
+
+    held = rows.transform(lambda block, its_users: replace(block, values=is_held(block, its_users)), users)
+    train, validation = (
+        replace(ratings, by_user=rows.transform(choose, held), events=None).merged()
+        for choose in (lambda block, mask: block.select(~mask.values), lambda block, mask: block.select(mask.values))
+    )
+    if method == "random" and not validation.rated_count and train.rated_count > 1:  # Tiny data must not fail by luck.
+        draws = rows.stacked(lambda block, own: _draws(block, own, items)[~np.isnan(block.values)], users)
+        return split(ratings, method, float(draws.min()) + 2**-24, seed)
+    if not (train.rated_count and validation.rated_count):
         raise InputError(f'The split "{method}" leaves no ratings on one side. Add ratings, or use --split random.')
-    return Split(ratings.select(~held).merged(), ratings.select(held).merged(), method)
+    return Split(train, validation.collected(), method)
 
 
-def _draws(ratings: Ratings, seed: int) -> np.ndarray:
+def _draws(rows: Rows, user_hashes: np.ndarray, item_hashes: np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each pair, from its ids alone: a pair keeps its side as the data grows."""
-    users = np.repeat(mix(ratings.users.hashes + np.uint64((seed + 1) << 32)), ratings.by_user.counts)
-    items, item_index = ratings.items.hashes, ratings.by_user.indices
+    users = np.repeat(user_hashes, rows.counts)
 
     def draw(part: slice) -> np.ndarray:
-        return (mix(users[part] + items[item_index[part]]) >> 40).astype(np.float32) / 2**24
+        return (mix(users[part] + item_hashes[rows.indices[part]]) >> 40).astype(np.float32) / 2**24
 
-    return np.concatenate(map_slices(draw, len(ratings), 100_000))
+    return np.concatenate(map_slices(draw, rows.size, 100_000))
 
 
-def _after_cut(times: np.ndarray, share: float) -> np.ndarray:
+def _last_old_moment(rows: Rows, share: float) -> float:
     """Entries of one moment stay together, and those with no time count as old."""
+    times = np.asarray(rows.sampled().times)
     cut = np.nanquantile(times, 1 - share, method="lower")
-    return times > cut if (times > cut).any() else times == cut
+    return cut if (times > cut).any() else np.nextafter(cut, -np.inf)
 
 
-def _can_cut(ratings: Ratings, share: float) -> bool:
+def _can_cut(rows: Rows, share: float) -> bool:
     """Whether a time cut leaves a fair validation set: neither most of the data, nor only new users."""
-    if ratings.times is None:
+    if not rows.has_times:
         return False
-    held = _after_cut(ratings.times, share)
-    has_past = np.repeat(ratings.by_user.row_sums(~held) > 0, ratings.by_user.counts)
-    return bool(held.mean() <= 0.5 and (held & has_past).mean() > share / 10)
+    cut = _last_old_moment(rows, share)
+    held = rows.stacked(lambda block: block.row_sums(block.times > cut))
+    return bool(held.sum() <= rows.size / 2 and held[held < rows.counts].sum() > rows.size * share / 10)
 
 
-def _latest_of_users(ratings: Ratings, share: float, seed: int) -> np.ndarray:
+def _latest_of_users(rows: Rows, draws: np.ndarray, share: float) -> np.ndarray:
     """Each user with two ratings or more gives at least one, and keeps at least one."""
-    assert ratings.times is not None
-    rows = ratings.by_user
-    order = np.lexsort((_draws(ratings, seed), np.nan_to_num(ratings.times, nan=-np.inf), rows.row_of_entries()))
+    assert rows.times is not None
+    order = np.lexsort((draws, np.nan_to_num(rows.times, nan=-np.inf), rows.row_of_entries()))
     given = np.minimum(np.maximum(np.rint(share * rows.counts), 1), rows.counts - 1)
-    held = np.empty(len(ratings), bool)
-    held[order] = np.arange(len(ratings)) >= np.repeat(rows.indptr[1:] - given, rows.counts)
+    held = np.empty(rows.size, bool)
+    held[order] = np.arange(rows.size) >= np.repeat(rows.indptr[1:] - given, rows.counts)
     return held

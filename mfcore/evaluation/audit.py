@@ -1,13 +1,10 @@
-"""The checks between writing new tables and making them live. Each returns what it found wrong, with no user's id."""
+"""The checks on a model before it goes live. Each returns what it found wrong."""
 
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from mfcore.data.ratings import Ratings
 from mfcore.ranking.recommender import Recommender
-from mfcore.ranking.tables import Tables
 
 # A difference counts once it is this many standard errors.
 BEYOND_NOISE = 3.0
@@ -15,53 +12,12 @@ BEYOND_NOISE = 3.0
 COLLAPSED_SHARE, COLLAPSED_RMSE = 0.5, 1.25
 
 
-def audit_tables(tables: Tables, recommender: Recommender, ratings: Ratings, n: int) -> list[str]:
-    """Check the tables against the ratings and the rules, not against the code that made them."""
-    faults = []
-    if not all(_is_finite(column) for table in tables.values() for column in table) or not _has_finite_model(
-        recommender
-    ):
-        faults.append("Some factors or scores are not finite.")
-    allowed = recommender.rules.allowed(ratings.items)
-    for name, owner, listed in (
-        ("recommendations", pl.col("user_id"), "item_id"),
-        ("similar_items", pl.col("item_id"), "similar_item_id"),
-        ("popular_items", pl.col("rank") * 0, "item_id"),
-    ):
-        is_first = owner.ne_missing(owner.shift())
-        ranks_rise = pl.col("rank") == pl.when(is_first).then(1).otherwise(pl.col("rank").shift() + 1)
-        is_sound = (
-            ranks_rise.all()
-            & (is_first.sum() == owner.n_unique())
-            & (pl.struct(owner.alias("owner"), listed).n_unique() == pl.len())
-        )
-        if not tables[name].select(is_sound).item():
-            faults.append(f"{name} has lists with repeated items, or ranks that are not 1, 2, 3 and so on.")
-        if not np.append(allowed, False)[ratings.items.find(tables[name][listed])].all():
-            faults.append(f"{name} holds items that the rules bar.")
-
-    lists = tables["recommendations"]
-    users, items = ratings.users.find(lists["user_id"]), ratings.items.find(lists["item_id"])
-    barred = recommender.rules.barred(ratings)
-    if barred.holds(users, items).any():
-        faults.append("Some lists hold items that their user has seen, or that are excluded for them.")
-    expected = np.minimum(allowed.sum() - barred.row_sums(allowed[barred.indices], np.int64), n)
-    if short := int((np.bincount(users[users >= 0], minlength=len(expected)) != expected).sum()):
-        faults.append(f"{short:,} users have no list, or one of the wrong length.")
-    return faults
-
-
-def _is_finite(column: pl.Series) -> bool:
-    values = column.explode() if column.dtype == pl.List else column
-    return not values.dtype.is_float() or bool(values.is_finite().all())
-
-
-def _has_finite_model(recommender: Recommender) -> bool:
+def audit_interest(recommender: Recommender) -> list[str]:
     """The interest model is in no table, and a NaN in it would only leave items out."""
     if not (interest := recommender.interest):
-        return True
+        return []
     arrays = [interest.user_factors, interest.item_factors, *([interest.links.panels] if interest.links else [])]
-    return all(np.isfinite(array).all() for array in arrays)
+    return [] if all(np.isfinite(array).all() for array in arrays) else ["The interest model is not finite."]
 
 
 def audit_training(new: dict[str, Any], live: dict[str, Any]) -> list[str]:

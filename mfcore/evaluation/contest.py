@@ -11,7 +11,8 @@ from mfcore.data.split import Split
 from mfcore.errors import Cancelled, MfrecError, TrainingError
 from mfcore.evaluation.search import climb
 from mfcore.models.factor_model import FactorModel
-from mfcore.models.trainer import Progress, RatingTrainer
+from mfcore.models.trainer import RatingTrainer
+from mfcore.threads import Progress
 
 PENALTY_RATIO = 1.25
 USUAL_ATTEMPTS = 3
@@ -115,7 +116,8 @@ class Contest:
 
     def error_by_activity(self, split: Split) -> list[dict[str, Any]]:
         """The winner's and the baseline's RMSE, by how many training ratings the user has."""
-        held, counts = split.validation, split.train.by_user.row_sums(~np.isnan(split.train.values))
+        held = split.validation
+        counts = split.train.by_user.stacked(lambda block: block.row_sums(~np.isnan(block.values)))
         bands = np.digitize(np.repeat(counts, held.by_user.counts)[~np.isnan(held.values)], ACTIVITY_BANDS) - 1
         winner, floor = (
             np.bincount(bands, np.square(one.errors)) for one in (self.winner, self.floor) if one.errors is not None

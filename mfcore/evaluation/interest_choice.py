@@ -11,8 +11,8 @@ from mfcore.evaluation.list_quality import ListJudge, Quality
 from mfcore.evaluation.search import climb
 from mfcore.models.implicit_als import ImplicitALS
 from mfcore.models.interest import InterestModel, InterestTrainer, Mix, Popular
-from mfcore.models.trainer import Progress
 from mfcore.ranking.recommender import Recommender
+from mfcore.threads import Progress
 
 PENALTY_RATIO = 2.5
 LINK_SHARES = (0.9, 0.6, 0.3)
@@ -85,7 +85,7 @@ def choose_ranking(tuned: list[Entry], rater: Recommender, judge: ListJudge, by_
         rater = rater.reindexed(judge.train.users, judge.train.items)
         yardsticks["predicted_rating"] = judge(rater)
 
-    span = float(signal.ages_in_days.max(initial=0)) if by_time else 0.0
+    span = signal.span_days if by_time else 0.0
     trend_days = 0.0
     if span:
 

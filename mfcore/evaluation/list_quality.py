@@ -41,7 +41,9 @@ class ListJudge:
         self.train, self.n, self.rules = split.train, n, Rules(keep_seen=keep_seen)
         train, held = split.train.by_user, split.validation.by_user
         if not keep_seen and split.train.implicit:
-            held = held.select(~train.holds(held.row_of_entries(), held.indices))
+            held = held.select(
+                ~train.stacked(lambda own, later: own.holds(later.row_of_entries(), later.indices), held)
+            )
         threshold = 0 if split.train.implicit else split.train.mean
         is_liked = held.values > threshold if (held.values > threshold).any() else held.values >= threshold
         users = np.flatnonzero((held.row_sums(is_liked) > 0) & (train.counts > 0))
@@ -49,7 +51,7 @@ class ListJudge:
         self.users = np.sort(users[np.argsort(split.train.users.hashes[users], kind="stable")[:most]])
         self.liked = held.select(is_liked).take(self.users)
         self.disliked = held.select(~is_liked & ~np.isnan(held.values)).take(self.users)
-        self.seen = train.take(self.users)
+        self.seen = train.take(self.users).collected()
 
     def __call__(self, recommender: Recommender) -> Quality:
         if not len(self.users):

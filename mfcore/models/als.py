@@ -20,6 +20,7 @@ class ALS(PenalisedTrainer):
     """
 
     name: ClassVar[str] = "als"
+    takes_shards: ClassVar[bool] = True
 
     iterations: Count = 15
     """The most sweeps over both sides."""

@@ -22,6 +22,7 @@ class ImplicitALS(InterestTrainer):
     """
 
     name: ClassVar[str] = "implicit_als"
+    takes_shards: ClassVar[bool] = True
 
     factors: Factors = 64
     """The length of each user's and item's vector."""
@@ -50,7 +51,5 @@ class ImplicitALS(InterestTrainer):
 
     def _solve(self, rows: Rows, side: Side, other: Side, steps: int) -> None:
         assert self.penalty != "auto"
-        extra = np.float32(self.confidence) * rows.values
         prior = Prior(gram(other.factors[:, : self.factors]) + self.penalty * np.eye(self.factors), has_bias=False)
-        # (1 + c) (1 - s)^2 is s^2, which the Gram matrix has, plus c (1 + 1 / c - s)^2 and a constant.
-        solve(rows.with_values(1 + 1 / extra), side, other, prior, steps, 1e-8, extra)
+        solve(rows, side, other, prior, steps, 1e-8, self.confidence)

@@ -91,6 +91,7 @@ class InterestTrainer(Options):
     """Settings that can `fit` an interest model."""
 
     name: ClassVar[str]
+    takes_shards: ClassVar[bool] = False
 
     seed: Seed = 0
 
@@ -125,6 +126,7 @@ class Popular(InterestTrainer):
     """Learns nothing, which leaves the popularity that every interest model falls back on."""
 
     name: ClassVar[str] = "popular"
+    takes_shards: ClassVar[bool] = True
 
     def learn(self, signal: Signal) -> tuple[np.ndarray, np.ndarray]:
         return no_factors(signal)

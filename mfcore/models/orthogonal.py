@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mfcore.data.centring import BASELINE_SWEEPS
+from mfcore.data.centring import BASELINE_SWEEPS, mean_square, without_biases
 from mfcore.data.rows import Rows
 from mfcore.kernels.dense import gram
 from mfcore.models.als import SMALL_PROBLEM
@@ -37,7 +37,7 @@ class Orthogonal(PenalisedTrainer):
             solve(centred.by_item, items, users, penalty, 1)
             solve(centred.by_user, users, items, penalty, 1)
         by_user, by_item = (
-            rows.with_values(rows.values - np.repeat(own.bias, rows.counts) - other.bias[rows.indices])
+            without_biases(rows, own.bias, other.bias)
             for rows, own, other in ((centred.by_user, users, items), (centred.by_item, items, users))
         )
         steps = self.steps if self.steps != "auto" else 200 if len(problem.ratings) < SMALL_PROBLEM else 12
@@ -49,8 +49,7 @@ class Orthogonal(PenalisedTrainer):
                     q = _step(by_item, p, penalty, items.factors[:, :k])
                 users.factors[:, k], items.factors[:, k] = p, q
                 by_user, by_item = by_user.residuals(p[:, None], q[:, None]), by_item.residuals(q[:, None], p[:, None])
-            loss = float(np.square(by_user.values).mean(dtype=np.float64))
-            yield State(users, items, self.factors, loss, (k + 1) / self.factors)
+            yield State(users, items, self.factors, mean_square(by_user), (k + 1) / self.factors)
 
 
 def _step(residuals: Rows, other: np.ndarray, penalty: Penalty, earlier: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Solving one side of a factorisation while the other is held: the step of ALS, Gibbs sampling and fold-in."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -68,28 +69,24 @@ def solve(
     prior: Penalty | Prior,
     steps: int,
     tolerance: float = 1e-12,
-    confidence: np.ndarray = _NONE,
+    confidence: float = 0.0,
     random: np.random.Generator | None = None,
 ) -> np.ndarray:
     """Take conjugate-gradient steps on `side`, in place, towards its best fit or, with `random`, a posterior draw.
 
+    With `confidence`, the values are signals of implicit ALS, and the prior must hold the other side's Gram matrix.
     Returns each row's sum of squared errors from before the steps.
     """
-    popularity = rows.column_counts / max(len(rows.indices), 1)
+    popularity = rows.column_counts / max(rows.size, 1)
 
     def run(own: Side, design: np.ndarray, squares: np.ndarray, mean: np.ndarray, penalty: Penalty) -> np.ndarray:
         terms = padded_zeros(4, design.shape[1])
         terms[ridge.CONSTANT], terms[ridge.ROOT_CONSTANT] = penalty.constant, np.sqrt(penalty.constant)
         terms[ridge.PER_RATING], terms[ridge.TYPICAL_SQUARE, : len(squares)] = penalty.per_rating, squares
-        squared_error = np.empty(len(rows), np.float32)
-        arguments = (
-            *(rows.indptr, rows.indices, rows.values, confidence, design, other.bias, other.weights()),
-            *(own.factors, own.bias, side.weights(), squared_error, mean, terms),
-            *(np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating)),
-            _NONE if random is None else random.standard_normal(_pool_size(rows) + design.shape[1], np.float32),
-            *(steps, np.float32(tolerance)),
-        )
-        map_rows(lambda start, stop: ridge.solve_rows(lanes_of(design), start, stop, *arguments), rows.indptr)
+        noise = _NONE if random is None else random.standard_normal(_pool_size(rows) + design.shape[1], np.float32)
+        settings = (terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating), noise, steps)
+        work = partial(_solve_block, (design, other.bias, other.weights()), settings, tolerance, confidence)
+        own.factors[:], own.bias[:], squared_error = rows.stacked(work, own.factors, own.bias, side.weights(), mean)
         return squared_error
 
     if isinstance(prior, Penalty):
@@ -114,6 +111,24 @@ def solve(
     return squared_error
 
 
+def _solve_block(
+    other: tuple, settings: tuple, tolerance: float, confidence: float,
+    rows: Rows, factors: np.ndarray, bias: np.ndarray, weight: np.ndarray, mean: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    targets, extra = rows.values, _NONE
+    if confidence:
+        # (1 + c) (1 - s)^2 is s^2, which the Gram matrix has, plus c (1 + 1 / c - s)^2 and a constant.
+        extra = np.float32(confidence) * rows.values
+        targets = 1 + 1 / extra
+    squared_error = np.empty(len(rows), np.float32)
+    arguments = (
+        *(rows.indptr, rows.indices, targets, extra, *other),
+        *(factors, bias, weight, squared_error, mean, *settings, np.float32(tolerance)),
+    )
+    map_rows(lambda start, stop: ridge.solve_rows(lanes_of(factors), start, stop, *arguments), rows.indptr)
+    return factors, bias, squared_error
+
+
 def _rotated(matrix: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     out = padded_zeros(len(matrix), len(rotation))
     times(matrix, rotation, out=out[:, : len(rotation)])
@@ -122,4 +137,4 @@ def _rotated(matrix: np.ndarray, rotation: np.ndarray) -> np.ndarray:
 
 def _pool_size(rows: Rows) -> int:
     """Rows read their noise from one pool, each at its own offset: far cheaper than a draw for each rating."""
-    return 2 ** int(np.clip(np.log2(len(rows.indices) + 1), 10, 16))
+    return 2 ** int(np.clip(np.log2(rows.size + 1), 10, 16))

@@ -16,7 +16,7 @@ from mfcore.kernels.dense import gram
 from mfcore.models.factor_model import FactorModel, Round
 from mfcore.models.ridge import HELD, Penalty, Prior, Side
 from mfcore.options import Options
-from mfcore.threads import thread_budget
+from mfcore.threads import Progress, thread_budget
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
@@ -24,7 +24,6 @@ Factors = Annotated[int, Field(ge=1, le=512)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = SkipJsonSchema[Annotated[int, Field(ge=0, lt=2**31)]]
-Progress = Callable[[float], None]  # Told the share of the work that is done.
 
 # Early stopping watches at most about this many validation ratings.
 WATCHED_RATINGS = 200_000
@@ -65,6 +64,7 @@ class RatingTrainer(Options):
 
     name: ClassVar[str]
     needs_times: ClassVar[bool] = False
+    takes_shards: ClassVar[bool] = False  # Whether it reads entries only through `Rows.gather` and `transform`.
 
     centring: Centring = "global"
     """What is subtracted before training, and added back in the model."""
@@ -130,7 +130,7 @@ class RatingTrainer(Options):
         rated = ratings.rated()
         if ratings.implicit or not len(rated):
             raise InputError(f"{self.name} needs ratings, and this data has none.")
-        if self.needs_times and rated.times is None:
+        if self.needs_times and not rated.by_user.has_times:
             raise InputError(f"{self.name} needs timestamps, and the ratings have none.")
         return Problem(rated, centre(rated, self.centring), np.random.default_rng(self.seed), strength)
 

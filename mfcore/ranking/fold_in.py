@@ -1,6 +1,7 @@
 """New users, items and ratings in a trained model, with no training."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from mfcore.models.ridge import Penalty, Prior, Side, solve
 
 def fold_ratings(model: FactorModel, ratings: Ratings, users: np.ndarray, items: np.ndarray) -> FactorModel:
     """Solve these rows anew against the rest. The model has the ids of `ratings`."""
-    rows = ratings.by_user.select(~np.isnan(ratings.values))
-    rows = rows.with_values(rows.values - model.offset)
+    offset = model.offset
+    rows = ratings.by_user.transform(
+        lambda block: block.with_values(block.values - offset).select(~np.isnan(block.values))
+    )
     sides = [
         Side(padded(model.user_factors), model.user_bias.copy()),
         Side(padded(model.item_factors), model.item_bias.copy()),
@@ -44,7 +47,8 @@ def fold_interest(model: InterestModel, ratings: Ratings, users: np.ndarray, ite
     """The same for an interest model. Its links need nothing: they read each user's history as it is."""
     factors = [model.user_factors.copy(), model.item_factors.copy()]
     for wanted, its_rows, is_user in _turns(Signal.of(ratings, model.mix.history_days).by_user, users, items):
-        factors[not is_user][wanted] = model.trainer.fold(its_rows, factors[is_user], for_users=is_user)
+        fold = partial(model.trainer.fold, other_factors=factors[is_user], for_users=is_user)
+        factors[not is_user][wanted] = its_rows.stacked(fold)
     return replace(model, user_factors=factors[0], item_factors=factors[1])
 
 

@@ -66,7 +66,7 @@ class Recommender:
         """With the rows of the ratings that it was trained on, and a note of them for fold-in."""
         return replace(
             self.reindexed(ratings.users, ratings.items),
-            user_fingerprints=ratings.fingerprints(),
+            user_fingerprints=ratings.fingerprints,
             item_counts=ratings.by_user.column_counts,
         )
 
@@ -80,7 +80,7 @@ class Recommender:
             changed = self.users.find(ratings.users.values) == UNKNOWN
             grown = self.items.find(ratings.items.values) == UNKNOWN
             if known.user_fingerprints is not None and known.item_counts is not None:
-                changed |= known.user_fingerprints != ratings.fingerprints()
+                changed |= known.user_fingerprints != ratings.fingerprints
                 grown |= ratings.by_user.column_counts >= np.maximum(2 * known.item_counts, 1)
             folded = known._folded(ratings, np.flatnonzero(changed), np.flatnonzero(grown))
             interest = folded.interest and folded.interest.mixed(Signal.of(ratings), folded.interest.mix)
@@ -176,4 +176,5 @@ def _interest_scan(model: InterestModel, users: np.ndarray | slice, history: Row
         panels, places = padded(panels), np.arange(len(linked))
         panels[places // top.PANEL * len(linked) + places, places % top.PANEL] = mix.repeats / mix.links
     order = np.append(linked, order[~np.isin(order, linked)])
-    return replace(scan, order=order, history=history.with_values(history.values * mix.links), links=panels)
+    history = history.transform(lambda block: block.with_values(block.values * mix.links))
+    return replace(scan, order=order, history=history, links=panels)

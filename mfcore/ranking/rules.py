@@ -28,11 +28,18 @@ class Rules:
 
     def barred(self, ratings: Ratings) -> Rows:
         """For each user, the items that their list must not hold."""
-        seen = Rows.empty(len(ratings.users), len(ratings.items)) if self.keep_seen else ratings.by_user
+        seen = ratings.by_user
+        if self.keep_seen:
+            seen = seen.transform(lambda block: Rows.empty(len(block), block.columns))
         if self.exclude is None:
             return seen
         users, items = ratings.users.find(self.exclude["user_id"]), ratings.items.find(self.exclude["item_id"])
         is_known = (users != UNKNOWN) & (items != UNKNOWN)
-        rows = np.append(seen.row_of_entries(), users[is_known].astype(np.uint32))
-        columns = np.append(seen.indices, items[is_known].astype(np.uint32))
-        return Ratings.from_indices(ratings.users, ratings.items, rows, columns, np.ones(len(rows), np.float32)).by_user
+        users, items = users[is_known].astype(np.uint32), items[is_known].astype(np.uint32)
+        return seen.transform(_union, Rows.group(users, items, items, (len(seen), seen.columns)))
+
+
+def _union(one: Rows, other: Rows) -> Rows:
+    """The places of both. The values mean nothing, and a place may come twice."""
+    rows, columns = np.append(one.row_of_entries(), other.row_of_entries()), np.append(one.indices, other.indices)
+    return Rows.sorted(rows, columns, columns, None, (len(one), one.columns))

@@ -1,6 +1,7 @@
 """The one way that lists are made: lay the items out for the kernel, then run blocks of users through it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -80,27 +81,28 @@ class Scan:
         floor[is_allowed == 0] = -np.inf
         allowed_bits = np.packbits(is_allowed > 0, axis=1, bitorder="little").view(np.uint64).ravel()
         panels, place_of = as_panels(self.item_vectors[order]), np.argsort(order)[-len(allowed) :]
-        scores, places = np.empty((users, n), np.float32), np.empty((users, n), np.int32)
+        items = (panels, links, gain, floor, allowed_bits, place_of, item_factors, item_bias)
+        work = partial(_scan_block, n, items, exact.mode, float(exact.spread))
+        places, scores, looked_at = barred.stacked(work, history, vectors, user_factors, user_bias)
+        return Lists(np.append(order, EMPTY).astype(np.int32)[places], scores), int(looked_at.sum())
 
-        def block(rows: slice) -> int:
-            edges = slice(rows.start, rows.stop + 1)
-            return top.keep_best(
-                *(
-                    vectors[rows],
-                    panels,
-                    history.indptr[edges],
-                    history.indices,
-                    history.values,
-                    links,
-                    history.columns,
-                ),
-                *(gain, floor, allowed_bits, barred.indptr[edges], barred.indices, place_of),
-                *(exact.mode, user_factors[rows], user_bias[rows], item_factors, item_bias, float(exact.spread)),
-                *(scores[rows], places[rows]),
-            )
 
-        looked_at = sum(map_slices(block, users, USERS_PER_JOB))
-        return Lists(np.append(order, EMPTY).astype(np.int32)[places], scores), looked_at
+def _scan_block(
+    n: int, items: tuple, mode: int, spread: float,
+    barred: Rows, history: Rows, vectors: np.ndarray, user_factors: np.ndarray, user_bias: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    panels, links, gain, floor, allowed_bits, place_of, item_factors, item_bias = items
+    scores, places = np.empty((len(barred), n), np.float32), np.empty((len(barred), n), np.int32)
+
+    def scan(rows: slice) -> int:
+        edges = slice(rows.start, rows.stop + 1)
+        return top.keep_best(
+            *(vectors[rows], panels, history.indptr[edges], history.indices, history.values, links, history.columns),
+            *(gain, floor, allowed_bits, barred.indptr[edges], barred.indices, place_of),
+            *(mode, user_factors[rows], user_bias[rows], item_factors, item_bias, spread, scores[rows], places[rows]),
+        )
+
+    return places, scores, np.array(map_slices(scan, len(barred), USERS_PER_JOB))
 
 
 def best_products(

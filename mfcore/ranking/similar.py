@@ -1,5 +1,7 @@
 """Which items are alike: for similar items, and for the reason behind a recommendation."""
 
+from functools import partial
+
 import numpy as np
 
 from mfcore.data.ratings import Ratings
@@ -48,18 +50,25 @@ class Likeness:
 
         Liked means rated above the mean. For a user with no such rating, it is the best that they gave.
         """
-        liked = Signal.of(self.ratings).by_user
-        if not self.ratings.implicit:
-            rows = self.ratings.by_user
-            values = np.nan_to_num(rows.values, nan=-np.inf)
-            best = np.repeat(
-                np.maximum.reduceat(values, rows.indptr[:-1][rows.counts > 0]), rows.counts[rows.counts > 0]
-            )
-            liked = rows.select((values > self.ratings.mean) | (values == best))
-        out = np.empty_like(lists.items)
-        arrays = (lists.items, liked.indptr, liked.indices, self.trusted, out)
-        map_rows(lambda start, stop: top.closest_in_history(start, stop, *arrays), liked.indptr * lists.items.shape[1])
-        return out
+        ratings = self.ratings
+        if ratings.implicit:
+            liked = Signal.of(ratings).by_user
+        else:
+            liked = ratings.by_user.transform(partial(_liked, ratings.mean))
+        return liked.stacked(partial(_closest, self.trusted), lists.items)
+
+
+def _liked(mean: float, rows: Rows) -> Rows:
+    values, has_any = np.nan_to_num(rows.values, nan=-np.inf), rows.counts > 0
+    best = np.repeat(np.maximum.reduceat(values, rows.indptr[:-1][has_any]), rows.counts[has_any])
+    return rows.select((values > mean) | (values == best))
+
+
+def _closest(vectors: np.ndarray, liked: Rows, listed: np.ndarray) -> np.ndarray:
+    out = np.empty_like(listed)
+    arrays = (listed, liked.indptr, liked.indices, vectors, out)
+    map_rows(lambda start, stop: top.closest_in_history(start, stop, *arrays), liked.indptr * listed.shape[1])
+    return out
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from mfcore.data.ids import UNKNOWN
+from mfcore.warehouse.keys import forget_users
 from mfcore.warehouse.models import kept_models, load_model, save_model
 from mfcore.warehouse.publish import Staged
-from mfcore.warehouse.ratings import forget_users
 from mfcore.warehouse.workspace import Workspace, rewrite
 
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import polars as pl
 
-from mfcore.warehouse.ratings import query_frame
+from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sql import quoted_name, quoted_text
 from mfcore.warehouse.workspace import Connection, Workspace, connect, flush, remove, rewrite, swap_in
 

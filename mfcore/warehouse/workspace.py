@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import rmtree
 from time import sleep
@@ -109,6 +109,18 @@ def connect(
     if threads:
         connection.execute("SET threads = ?", [threads])
     return connection
+
+
+@contextmanager
+def spilling(connection: Connection) -> Iterator[None]:
+    """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
+    [(threads,)] = connection.sql("SELECT current_setting('threads')").fetchall()
+    connection.execute(f"SET memory_limit = '{512 + 256 * threads}MB'")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # A database that has failed takes no more statements.
+            connection.execute("RESET memory_limit")
 
 
 def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:

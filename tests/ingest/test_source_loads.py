@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ingest_helpers import HEADER, Site, csv, rows
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import forget_users, without_forgotten
+from mfcore.warehouse.keys import forget_users, without_forgotten
 from mfcore.warehouse.sources.ingest import stored
 
 ROWS = rows(40)

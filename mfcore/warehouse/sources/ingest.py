@@ -9,7 +9,8 @@ from typing import Any
 from mfcore.data.ratings import Ratings
 from mfcore.data.sample import sample
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import load_ratings, ratings_digest
+from mfcore.threads import Progress
+from mfcore.warehouse.ratings import Sharding, load_ratings, ratings_digest
 from mfcore.warehouse.sources.cleaning import hints_for
 from mfcore.warehouse.sources.columns import choose_columns
 from mfcore.warehouse.sources.find import Source, find_sources
@@ -57,7 +58,8 @@ def ingest(
     settings: SourceSettings,
     frames: Mapping[str, Any] = MappingProxyType({}),
     accept: Callable[[Ratings], None] = lambda ratings: None,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Progress = lambda share: None,
+    sharding: Sharding | None = None,
 ) -> Loaded:
     """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
     sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
@@ -77,7 +79,7 @@ def ingest(
         _check_enough(connection, load.filtered)
         if items:
             notes.append(store_items(connection, items, settings))
-        loaded = stored(connection)
+        loaded = stored(connection, sharding)
         accept(loaded.ratings)
     except BaseException:
         connection.rollback()
@@ -89,9 +91,9 @@ def ingest(
     )
 
 
-def stored(connection: Connection) -> Loaded:
+def stored(connection: Connection, sharding: Sharding | None = None) -> Loaded:
     """What the warehouse holds now."""
-    ratings = load_ratings(connection)
+    ratings = load_ratings(connection, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
     return Loaded(ratings, is_sample, ratings_digest(ratings), items_digest(connection))
 

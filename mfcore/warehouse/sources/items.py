@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import query_frame
+from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sources.columns import ask, filled_columns, pick
 from mfcore.warehouse.sources.find import one_source
 from mfcore.warehouse.sources.names import count_usual, plain, usual

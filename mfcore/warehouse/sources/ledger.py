@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import query_frame
+from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sources.cleaning import Cleaned
 from mfcore.warehouse.sources.values import as_numbers
 from mfcore.warehouse.workspace import Connection

@@ -8,7 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ratings import drop_unused_keys, keys_of, query_frame, without_forgotten
+from mfcore.warehouse.frames import query_frame
+from mfcore.warehouse.keys import drop_unused_keys, keys_of, without_forgotten
 from mfcore.warehouse.sources.cleaning import Cleaned, check_rejects, clean, hints_for
 from mfcore.warehouse.sources.find import Source
 from mfcore.warehouse.sources.ledger import (

@@ -6,7 +6,7 @@ from itertools import islice, product
 import duckdb
 import polars as pl
 
-from mfcore.warehouse.ratings import query_frame
+from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sources.columns import Columns, ask
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import Table
