@@ -7,7 +7,7 @@ import polars as pl
 
 from mfcore.warehouse.sources.cleaning import clean, hints_for
 from mfcore.warehouse.sources.find import find_sources
-from mfcore.warehouse.sources.readers import read_table
+from mfcore.warehouse.sources.readers import read_pieces
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.workspace import connect
 
@@ -17,8 +17,9 @@ LIST_LENGTH = 10
 def read_split(path, seed=0, implicit=False):
     """Training and test frames of user_id, item_id and rating. A pair's side comes from the MD5 of its ids."""
     settings = SourceSettings(sources=[path], implicit=implicit)
-    events = clean(connect(), read_table(find_sources(settings)[0], hints_for(settings)), settings).events
-    pairs = events.group_by("user_id", "item_id", maintain_order=True).agg(rating=pl.col("value").max())
+    pieces = []
+    clean(connect(), read_pieces(find_sources(settings)[0], hints_for(settings)), settings, pieces.append)
+    pairs = pl.concat(pieces).group_by("user_id", "item_id", maintain_order=True).agg(rating=pl.col("value").max())
     digests = (hashlib.md5(f"{seed}|{user}|{item}".encode()).digest() for user, item, _ in pairs.iter_rows())
     is_held = pl.Series([int.from_bytes(digest[8:], "little") / 2**64 < 0.1 for digest in digests])
     return pairs.filter(~is_held), pairs.filter(is_held)

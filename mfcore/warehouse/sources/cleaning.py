@@ -1,5 +1,6 @@
 """From a source's table to its events, with the rows that were filtered or rejected counted apart."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -13,6 +14,7 @@ from mfcore.warehouse.sources.values import (
     as_numbers,
     as_text,
     as_times,
+    has_float_mark,
     id_text,
     is_blank,
     is_rounded,
@@ -21,19 +23,29 @@ from mfcore.warehouse.sources.values import (
 from mfcore.warehouse.sources.where import meets_where
 from mfcore.warehouse.workspace import Connection
 
-_EVENTS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "value": pl.Float32, "time": pl.Int64})
+_EVENT_COLUMNS = ["user_id", "item_id", "value", "time"]
 _REJECTS = pl.Schema({"line": pl.Int64, "reason": pl.String, "user_id": pl.String, "cell": pl.String})
+# Later pieces are read beside this many rows of the first, which show how its numbers and dates are spelt.
+WITNESSES = 2000
 
 
 @dataclass
 class Cleaned:
-    events: pl.DataFrame = field(default_factory=_EVENTS.to_frame)
+    """What a source gave, apart from the events themselves."""
+
     rejects: pl.DataFrame = field(default_factory=_REJECTS.to_frame)
     columns: Columns | None = None
     row_count: int = 0
     filtered: int = 0
+    event_count: int = 0
+    hash_sum: int = 0
     ends_mid_line: bool = False
     ends_rejected: bool = False
+
+    @property
+    def events_digest(self) -> str:
+        """The same for the same events in any order and file format."""
+        return f"{self.event_count} {self.hash_sum % 2**64}"
 
 
 def hints_for(settings: SourceSettings) -> Hints:
@@ -41,10 +53,42 @@ def hints_for(settings: SourceSettings) -> Hints:
     return Hints(settings.encoding, settings.delimiter, named)
 
 
-def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cleaned:
-    if whole.rows.is_empty():
-        return Cleaned()
-    columns = choose_columns(whole, settings)
+def clean(
+    connection: Connection, pieces: Iterable[Table], settings: SourceSettings, take: Callable[[pl.DataFrame], None]
+) -> Cleaned:
+    """Give each piece's events to `take`, as user_id, item_id, value and time."""
+    cleaned, witnesses = Cleaned(), None
+    has_marks: dict[str, bool] = {}
+    for piece in (piece for piece in pieces if len(piece.rows)):
+        cleaned.columns = cleaned.columns or choose_columns(piece, settings)
+        whole = witnesses.followed_by(piece) if witnesses else piece
+        events, rejects = _clean_piece(connection, whole, piece.lines[0], cleaned.columns, settings)
+        witnesses = witnesses or piece.filter(
+            pl.int_range(len(piece.rows), eager=True) % (len(piece.rows) // WITNESSES + 1) == 0
+        )
+        # Judged after the rejects have gone: a line of totals does not stop a column from being one of floats.
+        for role in ("user_id", "item_id") if len(events) else ():
+            if has_marks.setdefault(role, has_float_mark(events[role])):
+                if not has_float_mark(events[role]):
+                    raise InputError(
+                        f"{piece.name}: up to line {piece.lines[0]:,} every {role} ends in .0, as in a column of "
+                        "floats, and after it some do not. Write them all in one way."
+                    )
+                events = events.with_columns(pl.col(role).str.strip_suffix(".0"))
+        take(events)
+        cleaned.rejects = pl.concat([cleaned.rejects, rejects.with_columns(without_float_mark(rejects["user_id"]))])
+        cleaned.row_count += len(piece.rows)
+        cleaned.filtered += len(piece.rows) - len(events) - len(rejects)
+        cleaned.event_count += len(events)
+        cleaned.hash_sum += int(events.hash_rows().sum())
+        cleaned.ends_mid_line, cleaned.ends_rejected = piece.ends_mid_line, piece.lines[-1] in rejects["line"]
+    return cleaned
+
+
+def _clean_piece(
+    connection: Connection, whole: Table, first_line: int, columns: Columns, settings: SourceSettings
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The events and the rejects from this line on."""
     keep = meets_where(connection, whole, columns, settings)
     table = whole.filter(keep)
     cells = pl.DataFrame({"line": table.lines, "fault": table.faults}).with_columns(
@@ -91,15 +135,12 @@ def clean(connection: Connection, whole: Table, settings: SourceSettings) -> Cle
     is_rejected = table.faults.is_not_null()
     for fails, _, _ in checks:
         is_rejected |= fails.fill_null(False)
-    events, rejects = cells.select(_EVENTS.names()), _REJECTS.to_frame()
-    if is_rejected.any():
-        events, rejects = events.filter(~is_rejected), _describe(table, cells, checks, is_rejected.arg_true())
-    # Judged after the rejects have gone: a line of totals does not stop a column from being one of floats.
-    events = events.with_columns(without_float_mark(events["user_id"]), without_float_mark(events["item_id"]))
-    rejects = rejects.with_columns(without_float_mark(rejects["user_id"]))
-    ends_rejected = bool(len(rejects)) and rejects["line"][-1] == whole.lines[-1]
-    return Cleaned(
-        events, rejects, columns, len(whole.rows), len(whole.rows) - len(table.rows), whole.ends_mid_line, ends_rejected
+    is_new = table.lines >= first_line
+    events = cells.select(_EVENT_COLUMNS).slice(len(cells) - int(is_new.sum()))
+    if not (is_rejected & is_new).any():
+        return events, _REJECTS.to_frame()
+    return events.filter(~is_rejected.tail(len(events))), _describe(
+        table, cells, checks, (is_rejected & is_new).arg_true()
     )
 
 
@@ -125,10 +166,10 @@ def _describe(
 
 def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:
     """Fail a load with too many rejects, or with one source that is mostly rejects."""
-    mostly_bad = {name: one for name, one in loads.items() if len(one.rejects) > len(one.events)}
+    mostly_bad = {name: one for name, one in loads.items() if len(one.rejects) > one.event_count}
     for group in (loads, mostly_bad):
         rejected = sum(len(one.rejects) for one in group.values())
-        total = rejected + sum(len(one.events) for one in group.values())
+        total = rejected + sum(one.event_count for one in group.values())
         if rejected > limit * total:
             name, worst = max(group.items(), key=lambda pair: len(pair[1].rejects))
             reason = worst.rejects["reason"].mode().sort()[0]

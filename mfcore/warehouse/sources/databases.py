@@ -1,8 +1,9 @@
 """A table or query of DuckDB, SQLite or PostgreSQL, opened read-only."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -19,18 +20,21 @@ _TABLES = (
 )
 
 
-def read_database(source: Source, table_option: str, limit: int | None) -> pl.DataFrame:
+def read_database(source: Source, table_option: str, size: int, head_only: bool) -> Iterator[pl.DataFrame]:
+    """So many rows at a time, as text."""
+
     def select(list_tables: Callable[[], list[tuple[str, str]]]) -> str:
         query = source.query.strip().rstrip(";") or f"SELECT * FROM {_find_table(source, list_tables(), table_option)}"
-        return f"SELECT * FROM ({query}\n) AS source" + (f" LIMIT {limit}" if limit else "")
+        return f"SELECT * FROM ({query}\n) AS source" + (f" LIMIT {size}" if head_only else "")
 
     if not source.path:
-        return _read_postgres(source, select)
+        yield from _read_postgres(source, select, size)
+        return
     try:
         with source.path.open("rb") as file:
             is_sqlite = file.read(6) == b"SQLite"
-        return (_read_sqlite if is_sqlite else _read_duckdb)(source.path, select)
-    except (sqlite3.Error, duckdb.Error) as error:
+        yield from (_read_sqlite if is_sqlite else _read_duckdb)(source.path, select, size)
+    except (sqlite3.Error, duckdb.Error, pl.exceptions.PolarsError) as error:
         raise InputError(f"{source.name} cannot be read: {str(error).splitlines()[0]}") from None
 
 
@@ -43,13 +47,13 @@ def _find_table(source: Source, tables: list[tuple[str, str]], option: str) -> s
     return ".".join(map(quoted_name, matches[0]))
 
 
-def _read_duckdb(path: Path, select: Callable[..., str]) -> pl.DataFrame:
+def _read_duckdb(path: Path, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
     with connect(path, read_only=True) as connection:
         rows = connection.sql(select(lambda: connection.sql(_TABLES).fetchall()))
-        return pl.DataFrame(rows.select("COLUMNS(*)::VARCHAR"))
+        yield from pl.scan_arrow_c_stream(rows.select("COLUMNS(*)::VARCHAR")).collect_batches(chunk_size=size)
 
 
-def _read_sqlite(path: Path, select: Callable[..., str]) -> pl.DataFrame:
+def _read_sqlite(path: Path, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
     tables = "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%'"
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
         query = select(lambda: connection.execute(tables).fetchall())
@@ -57,11 +61,11 @@ def _read_sqlite(path: Path, select: Callable[..., str]) -> pl.DataFrame:
         # As text, because one SQLite column may hold values of any type.
         as_text = ", ".join(f"CAST({quoted_name(name)} AS TEXT)" for name in names)
         cursor, schema = connection.execute(f"SELECT {as_text} FROM ({query})"), dict.fromkeys(names, pl.String)
-        batches = [pl.DataFrame(rows, schema, orient="row") for rows in iter(lambda: cursor.fetchmany(100_000), [])]
-    return pl.concat(batches) if batches else pl.DataFrame(schema=schema)
+        while rows := cursor.fetchmany(size):
+            yield pl.DataFrame(rows, schema, orient="row")
 
 
-def _read_postgres(source: Source, select: Callable[..., str]) -> pl.DataFrame:
+def _read_postgres(source: Source, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
     try:
         import psycopg
     except ImportError:
@@ -72,7 +76,10 @@ def _read_postgres(source: Source, select: Callable[..., str]) -> pl.DataFrame:
             connection.execute("SET DateStyle = ISO")
             query = select(lambda: connection.execute(_TABLES).fetchall())
             with connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
-                return pl.read_csv(b"".join(map(bytes, copy)), infer_schema=False)
+                rows = map(bytes, copy)  # COPY sends each row by itself.
+                header = next(rows)
+                while body := b"".join(islice(rows, size)):
+                    yield pl.read_csv(header + body, infer_schema=False)
     except psycopg.Error as error:
         # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
         is_garbled = source.address.count("@") > 1 or "/" in source.address.partition("://")[2].rpartition("@")[0]

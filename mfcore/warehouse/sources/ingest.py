@@ -21,7 +21,7 @@ from mfcore.warehouse.sources.readers import UNREAD, read_table
 from mfcore.warehouse.sources.settings import SourceSettings
 from mfcore.warehouse.sources.table import Table
 from mfcore.warehouse.sources.where import meets_where
-from mfcore.warehouse.workspace import Connection, connect
+from mfcore.warehouse.workspace import Connection, connect, spilling
 
 MIN_RATINGS = 10
 
@@ -73,7 +73,8 @@ def ingest(
             ratings, titles = sample()
             sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
             load = Load(connection, settings)
-        load.run(sources, progress)
+        with spilling(connection):
+            load.run(sources, progress)
         progress(0.8)
         notes = _notes(load, sources)
         _check_enough(connection, load.filtered)

@@ -13,11 +13,11 @@ import polars as pl
 from mfcore.errors import InputError
 from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sources.cleaning import Cleaned
+from mfcore.warehouse.sources.staging import count_rows, count_shared
 from mfcore.warehouse.sources.values import as_numbers
 from mfcore.warehouse.workspace import Connection
 
 SAMPLE = "the generated sample"
-_KEYED = ["user_key", "item_key", "value", "time"]
 
 
 @dataclass
@@ -72,9 +72,6 @@ class Ledger:
         for entry in self.versions(old_name):
             entry.name, entry.path, entry.relative_name = new.name, new.path, new.relative_name
 
-    def events(self, entries: list[Entry]) -> pl.DataFrame:
-        return pl.DataFrame(self.connection.sql(f"SELECT {', '.join(_KEYED)} FROM keyed_events WHERE {_of(entries)}"))
-
     def remove(self, entries: list[Entry]) -> int:
         """Returns how many events they had."""
         if not entries:
@@ -82,6 +79,10 @@ class Ledger:
         self.entries = [entry for entry in self.entries if entry not in entries]
         self.connection.execute(f"DELETE FROM rejects WHERE {_of(entries)}")
         return self.connection.execute(f"DELETE FROM keyed_events WHERE {_of(entries)}").fetchall()[0][0]
+
+
+def events_of(entries: list[Entry]) -> str:
+    return f"(FROM keyed_events WHERE {_of(entries)})"
 
 
 def _of(entries: list[Entry]) -> str:
@@ -93,18 +94,9 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def events_digest(events: pl.DataFrame) -> str:
-    """The same for the same events in any order and file format."""
-    return f"{len(events)} {events.hash_rows().sum()}"
-
-
-def count_shared(old: pl.DataFrame, new: pl.DataFrame) -> int:
-    """How many events the two have in common. One that is in both twice counts twice."""
-    old_counts, new_counts = (events.hash_rows().alias("event").value_counts() for events in (old, new))
-    return old_counts.join(new_counts, on="event").select(pl.min_horizontal("count", "count_right").sum()).item()
-
-
-def check_complete(earlier: list[Entry], old: pl.DataFrame, entry: Entry, new: Cleaned, may_shrink: bool) -> None:
+def check_complete(
+    connection: Connection, earlier: list[Entry], entry: Entry, new: Cleaned, staged: str, may_shrink: bool
+) -> None:
     """Refuse a changed source that looks half written, cut short, or like a delta in place of a full export."""
     last = earlier[-1]
     has_shrunk = not may_shrink and new.row_count < last.row_count
@@ -119,9 +111,12 @@ def check_complete(earlier: list[Entry], old: pl.DataFrame, entry: Entry, new: C
         return
     if entry.reading == last.reading or entry.columns == last.columns:
         # A rating that was revised is still held, but the same purchase on another day is not.
-        is_timed = entry.implicit and old["time"].count() and new.events["time"].count()
-        same = ["user_key", "item_key", "time"] if is_timed else ["user_key", "item_key"]
-        held, total = count_shared(old[same], new.events[same]), len(old)
+        old = events_of(earlier)
+        is_timed = entry.implicit and all(
+            count_rows(connection, f"{side} WHERE time NOT NULL") for side in (old, staged)
+        )
+        held = count_shared(connection, old, staged, "user_key, item_key" + (", time" if is_timed else ""))
+        total = count_rows(connection, old)
         held += new.filtered if entry.reading != last.reading else 0
     else:  # From other columns, the events cannot be compared.
         held, total = new.row_count, sum(version.row_count for version in earlier)

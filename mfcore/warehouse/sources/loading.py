@@ -3,13 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.keys import drop_unused_keys, keys_of, without_forgotten
+from mfcore.warehouse.keys import drop_unused_keys, without_forgotten
 from mfcore.warehouse.sources.cleaning import Cleaned, check_rejects, clean, hints_for
 from mfcore.warehouse.sources.find import Source
 from mfcore.warehouse.sources.ledger import (
@@ -17,16 +19,24 @@ from mfcore.warehouse.sources.ledger import (
     Entry,
     Ledger,
     check_complete,
-    count_shared,
-    events_digest,
+    events_of,
     file_digest,
 )
-from mfcore.warehouse.sources.readers import read_table
+from mfcore.warehouse.sources.readers import read_pieces
 from mfcore.warehouse.sources.scale import check_scale
 from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.warehouse.sources.staging import Staging, count_rows, count_shared
 from mfcore.warehouse.workspace import Connection, connect
 
-Change = tuple[Entry, Cleaned]
+
+class Change(NamedTuple):
+    entry: Entry
+    new: Cleaned
+    position: int  # Of the source in this run.
+
+    @property
+    def staged(self) -> str:
+        return f"(FROM staged WHERE load = {self.position})"
 
 
 class Load:
@@ -39,6 +49,7 @@ class Load:
         self.added = self.removed = self.rejected = self.filtered = 0
         self.outcomes: dict[str, list[str]] = defaultdict(list)  # What happened, and to which sources.
         self.keys_may_be_unused = False
+        self.staging = Staging(connection)
 
     def run(self, sources: list[Source], progress: Callable[[float], None]) -> None:
         if sources and self.ledger.versions(SAMPLE):
@@ -50,25 +61,25 @@ class Load:
         # Conditions run on a connection of their own: a failed one would end the warehouse's transaction.
         with connect() as aside:
             for done, source in enumerate(sources, 1):
-                if change := self._read(aside, source, names):
+                if change := self._read(aside, source, done, names):
                     changes.append(change)
                 progress(0.6 * done / len(sources))
-        is_empty = [not (new.row_count or self.ledger.versions(entry.name)) for entry, new in changes]
+        is_empty = [not (new.row_count or self.ledger.versions(entry.name)) for entry, new, _ in changes]
         if sources and sum(is_empty) == len(sources):
             raise InputError(f"{sources[0].name} has no rows of data.")
-        if changes:
-            self._key(changes)
+        self.staging.flush()
         fresh = self._enter(changes)
         self._mind_the_gone()
         self._check_one_kind()
         if fresh:
-            check_rejects({entry.name: new for entry, new in fresh}, self.settings.max_rejected)
+            check_rejects({entry.name: new for entry, new, _ in fresh}, self.settings.max_rejected)
             self._insert(fresh)
         self.ledger.save()
-        if self.keys_may_be_unused:
+        self.connection.execute("DROP TABLE staged")
+        if self.keys_may_be_unused or self.staging.met_forgotten:
             drop_unused_keys(self.connection)
 
-    def _read(self, aside: Connection, source: Source, listed: set[str]) -> Change | None:
+    def _read(self, aside: Connection, source: Source, position: int, listed: set[str]) -> Change | None:
         """None if the source is known to be unchanged."""
         path = str(source.path) if source.path else None
         relative_name = os.path.relpath(path, self.folder) if path else None
@@ -86,20 +97,24 @@ class Load:
                 last.stamp, last.relative_name = entry.stamp, relative_name
                 self.outcomes["Unchanged"].append(source.name)
                 return None
-        new = clean(aside, read_table(source, hints_for(self.settings)), self.settings)
+        new = clean(
+            aside, read_pieces(source, hints_for(self.settings)), self.settings, partial(self.staging.add, position)
+        )
         if source.stamp() != entry.stamp:
             raise InputError(
                 f"{source.name} is still being written, so nothing was changed. Run again when it is complete."
             )
         entry.events_digest, entry.row_count, entry.ends_mid_line = (
-            events_digest(new.events),
+            new.events_digest,
             new.row_count,
             new.ends_mid_line,
         )
         if new.columns:
-            entry.columns, entry.implicit = str(new.columns), new.columns.implicit if len(new.events) else None
+            entry.columns, entry.implicit = str(new.columns), new.columns.implicit if new.event_count else None
         self._adopt(entry, [other for other in unlisted if _same_events(other, entry) and other.is_gone])
-        return entry, new
+        if len(new.rejects):
+            new.rejects = new.rejects.filter(without_forgotten(self.connection, new.rejects["user_id"]))
+        return Change(entry, new, position)
 
     def _last(self, entry: Entry) -> Entry | None:
         return next(reversed(self.ledger.versions(entry.name)), None)
@@ -109,62 +124,58 @@ class Load:
         if former_selves and not self._last(entry):
             self.ledger.rename(former_selves[0].name, entry)
 
-    def _key(self, changes: list[Change]) -> None:
-        """Put keys in place of ids, and leave out the people who were forgotten."""
-        events = pl.concat([new.events for _, new in changes])
-        keys = {f"{role}_key": keys_of(self.connection, role, events[f"{role}_id"]) for role in ("user", "item")}
-        events, start = pl.DataFrame(keys).hstack(events["value", "time"]), 0
-        self.keys_may_be_unused |= events["user_key"].has_nulls()
-        for _, new in changes:
-            new.events, start = events.slice(start, len(new.events)).drop_nulls("user_key"), start + len(new.events)
-            if len(new.rejects):
-                new.rejects = new.rejects.filter(without_forgotten(self.connection, new.rejects["user_id"]))
-
     def _enter(self, changes: list[Change]) -> list[Change]:
         """Bring the ledger up to date, and return the changes whose events are to be inserted."""
         # All old rows go before any new ones come, or content that moved between two files would pass for a copy.
-        replaced = [self._make_way(entry, new) for entry, new in changes]
+        replaced = [self._make_way(change) for change in changes]
         fresh = []
-        for (entry, new), old in zip(changes, replaced, strict=True):
-            if old is None:
+        for change, counts in zip(changes, replaced, strict=True):
+            if counts is None:
                 continue
+            (entry, new, _), (old, shared) = change, counts
             if any(_same_events(other, entry) or _same_file(other, entry) for other in self.ledger.entries):
                 self.outcomes["Skipped, as the same content is already loaded"].append(entry.name)
                 self.keys_may_be_unused = True
                 continue
-            shared = count_shared(old, new.events) if len(old) else 0
-            self.added, self.removed = self.added + len(new.events) - shared, self.removed - shared
+            self.added, self.removed = self.added - shared, self.removed - shared
             self.rejected, self.filtered = self.rejected + len(new.rejects), self.filtered + new.filtered
             if not entry.load:
                 entry.load = self.ledger.last_load = self.ledger.last_load + 1
-            outcome = (
-                "Replaced" if len(old) else "Appended" if self._last(entry) else "Loaded" if new.row_count else "Empty"
-            )
+            outcome = "Replaced" if old else "Appended" if self._last(entry) else "Loaded" if new.row_count else "Empty"
             self.outcomes[outcome].append(entry.name)
             self.ledger.entries.append(entry)
-            fresh.append((entry, new))
+            fresh.append(change)
         return fresh
 
     def _insert(self, fresh: list[Change]) -> None:
-        events = pl.concat([new.events.select(pl.lit(entry.load).alias("load"), pl.all()) for entry, new in fresh])
-        if not (self.settings.scale or any(entry.implicit for entry, _ in fresh)):
-            earlier = pl.DataFrame(self.connection.sql("SELECT DISTINCT value FROM keyed_events WHERE value NOT NULL"))
-            name = fresh[0][0].name + (" and the other new sources" if fresh[1:] else "")
-            check_scale(name, events["value"], earlier["value"], self.ledger.markers())
-        query_frame(self.connection, "INSERT INTO keyed_events FROM frame", events)
+        positions, loads = [change.position for change in fresh], [0] * max(change.position for change in fresh)
+        for change in fresh:
+            loads[change.position - 1] = change.entry.load
+        events = f"(SELECT * REPLACE (({loads})[load] AS load) FROM staged WHERE load IN {positions})"
+        if not (self.settings.scale or any(change.entry.implicit for change in fresh)):
+            tally, earlier = (
+                pl.DataFrame(
+                    self.connection.sql(f"SELECT value, count(*) AS count FROM {side} WHERE value NOT NULL GROUP BY 1")
+                )
+                for side in (events, "keyed_events")
+            )
+            name = fresh[0].entry.name + (" and the other new sources" if fresh[1:] else "")
+            check_scale(name, tally, earlier["value"], self.ledger.markers())
+        self.added += self.connection.execute(f"INSERT INTO keyed_events FROM {events}").fetchall()[0][0]
         rejects = [
             new.rejects.with_columns(source=pl.lit(entry.name), load=entry.load)
-            for entry, new in fresh
+            for entry, new, _ in fresh
             if len(new.rejects)
         ]
         if rejects:
             query_frame(self.connection, "INSERT INTO rejects BY NAME FROM frame", pl.concat(rejects).drop("cell"))
 
-    def _make_way(self, entry: Entry, new: Cleaned) -> pl.DataFrame | None:
-        """Remove the events that a source replaces, and return them. None if it has not changed after all."""
+    def _make_way(self, change: Change) -> tuple[int, int] | None:
+        """Remove the events that a source replaces. Count them, and those that come back. None if it is unchanged."""
+        (entry, new, _), connection = change, self.connection
         earlier, mode = self.ledger.versions(entry.name), self.settings.changed_source
         if not earlier:
-            return new.events.clear()
+            return 0, 0
         last = earlier[-1]
         has_same_events = last.events_digest == entry.events_digest
         is_read_alike = (last.reading, last.row_count) == (entry.reading, entry.row_count)
@@ -176,19 +187,24 @@ class Load:
         if is_reread := has_same_events or (entry.file_digest and last.file_digest == entry.file_digest):
             entry.load = last.load  # Reading it again does not make it newer.
         elif mode != "replace":
-            check_complete(earlier, self.ledger.events(earlier), entry, new, may_shrink=mode == "append")
+            check_complete(connection, earlier, entry, new, change.staged, may_shrink=mode == "append")
         outdated = earlier
         if mode == "append" or (is_reread and mode == "mirror"):
-            last_events = self.ledger.events([last])
-            has_grown = count_shared(last_events, new.events) == len(last_events)
+            last_events = events_of([last])
+            has_grown = count_shared(connection, last_events, change.staged) == count_rows(connection, last_events)
             kept, outdated = (earlier[:-1], [last]) if is_reread or has_grown else (earlier, [])
             if any(version.reading != entry.reading for version in kept):
                 self.outcomes["Rows appended earlier stay as they were read"].append(entry.name)
             # Exports that overlap repeat their events. Only a time can show that an event is the same one.
-            new.events = new.events.join(self.ledger.events(kept), on=new.events.columns, how="anti")
-        old = self.ledger.events(outdated)
+            connection.execute(
+                f"""DELETE FROM staged AS new USING {events_of(kept)} AS old WHERE new.load = {change.position}
+                AND new.user_key = old.user_key AND new.item_key = old.item_key
+                AND new.value = old.value AND new.time = old.time"""
+            )
+        old = count_rows(connection, events_of(outdated))
+        shared = old and count_shared(connection, events_of(outdated), change.staged)
         self._remove(outdated)
-        return old
+        return old, shared
 
     def _mind_the_gone(self) -> None:
         if gone := [entry for entry in self.ledger.entries if entry.is_gone]:

@@ -1,11 +1,12 @@
 """Any source as a Table. A file's format is told by its first bytes, not by its name."""
 
-import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,11 @@ from mfcore.warehouse.sources.find import Source, is_database
 from mfcore.warehouse.sources.names import count_usual
 from mfcore.warehouse.sources.records import is_json_lines, read_json
 from mfcore.warehouse.sources.table import HEAD_ROWS, Table, from_grid
+from mfcore.warehouse.sources.text import end_of_lines, whole_lines
 
+PIECE_ROWS, PIECE_BYTES = 1_000_000, 32 * 2**20
 _HEAD_BYTES = 2 * MAX_LINE
+_DAMAGE = OSError, EOFError, UnicodeError, zlib.error, fastexcel.FastExcelError, pl.exceptions.PolarsError
 UNREAD = Table.of("", pl.DataFrame())
 
 
@@ -35,59 +39,80 @@ class Hints:
 
 def read_table(source: Source, hints: Hints, head_only: bool = False) -> Table:
     """With `head_only`, just the first rows, or UNREAD where those cannot be had quickly."""
+    with closing(read_pieces(source, hints, head_only)) as pieces:
+        return next(pieces) if head_only else reduce(Table.followed_by, pieces)
+
+
+def read_pieces(source: Source, hints: Hints, head_only: bool = False) -> Generator[Table, None, None]:
+    """The table, about a million rows at a time. There is at least one piece."""
+    size = HEAD_ROWS if head_only else PIECE_ROWS
     if source.frame is not None:
-        return Table.of(source.name, _as_polars(source.frame))
-    if not source.path or is_database(source.path):
-        return Table.of(
-            source.name, read_database(source, f"{hints.option_prefix}table", HEAD_ROWS if head_only else None)
-        )
-    try:
-        return _read_file(source, source.path, hints, head_only)
-    except (OSError, EOFError, UnicodeError, zlib.error, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
-        cause = re.split(r"[`\n]", str(error))[0]  # What follows may quote the data.
-        raise InputError(f"{source.name} cannot be read. Is it damaged, or still being written? ({cause})") from None
+        frame = _as_polars(source.frame)
+        yield from _numbered(source, frame.iter_slices(size))
+    elif not source.path or is_database(source.path):
+        yield from _numbered(source, read_database(source, f"{hints.option_prefix}table", size, head_only))
+    else:
+        try:
+            yield from _read_file(source, source.path, hints, head_only)
+        except _DAMAGE as error:
+            cause = re.split(r"[`\n]", str(error))[0]  # What follows may quote the data.
+            raise InputError(
+                f"{source.name} cannot be read. Is it damaged, or still being written? ({cause})"
+            ) from None
 
 
-def _read_file(source: Source, path: Path, hints: Hints, head_only: bool) -> Table:
+def _numbered(source: Source, frames: Iterable[pl.DataFrame]) -> Iterator[Table]:
+    count = 0
+    for frame in filter(len, frames):
+        yield Table.of(source.name, frame, count)
+        count += len(frame)
+    if not count:
+        yield Table.of(source.name, pl.DataFrame())
+
+
+def _read_file(source: Source, path: Path, hints: Hints, head_only: bool) -> Iterator[Table]:
     with path.open("rb") as file:
         start = file.read(4)
     if start == b"PAR1":
-        return Table.of(source.name, pl.read_parquet(path, glob=False, n_rows=HEAD_ROWS if head_only else None))
-    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
+        scan, size = pl.scan_parquet(path, glob=False), HEAD_ROWS if head_only else PIECE_ROWS
+        firsts = range(0, scan.select(pl.len()).collect().item(), size)
+        yield from _numbered(source, (scan.slice(first, size).collect() for first in firsts))
+    elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
         is_slow = head_only and path.stat().st_size > _HEAD_BYTES / 2
-        return UNREAD if is_slow else _read_workbook(source, path, hints)
-    if path.suffix.lower() in (".zip", ".xz", ".bz2", ".zst", ".7z", ".tar", ".tgz") or path.name.endswith(".tar.gz"):
+        yield UNREAD if is_slow else _read_workbook(source, path, hints)
+    elif path.suffix.lower() in (".zip", ".xz", ".bz2", ".zst", ".7z", ".tar", ".tgz") or path.name.endswith(".tar.gz"):
         raise InputError(f"{source.name} is an archive. Unpack it first: only gzip is read directly.")
-    with (gzip.open if start.startswith(b"\x1f\x8b") else open)(path, "rb") as stream:
-        data = stream.read(_HEAD_BYTES if head_only else -1)
-    is_whole = not head_only or len(data) < _HEAD_BYTES
-    text = _decode(source.name, data, hints, is_whole)
-    del data
-    if not is_whole:
-        text = text[: text.rfind("\n") + 1] or text
-    if is_json_lines(text):
-        table = read_json(source.name, text)
-    elif re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', text):
-        return read_json(source.name, text) if is_whole else UNREAD
     else:
-        grid, lines, widths = read_grid(source.name, text, hints.delimiter, spaces_split=not hints.is_id_list)
-        table = from_grid(source.name, grid, lines, widths, list(hints.columns), not hints.is_id_list)
-    return replace(table, ends_mid_line=not text.endswith("\n"))
+        with (gzip.open if start.startswith(b"\x1f\x8b") else open)(path, "rb") as stream:
+            texts = whole_lines(
+                source.name, stream, hints.encoding, hints.option_prefix, _HEAD_BYTES if head_only else PIECE_BYTES
+            )
+            yield from _read_text(source.name, texts, hints, head_only)
 
 
-def _decode(name: str, data: bytes, hints: Hints, is_whole: bool) -> str:
-    advice = f"Name its encoding with {hints.option_prefix}encoding, such as cp1252 (Windows), latin-1 or utf-16."
-    try:
-        text = codecs.getincrementaldecoder(hints.encoding)().decode(data, is_whole)
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{name} is not {hints.encoding} text (line {line}). {advice}") from None
-    if "\0" in text:
-        raise InputError(f"{name} holds zero bytes, so it is damaged or not {hints.encoding} text. {advice}")
-    if "\r" in text:
-        text = re.sub(r"\r+\n", "\n", text) if "\r\r\n" in text[:MAX_LINE] else text.replace("\r\n", "\n")
-        text = text.replace("\r", "\n")
-    return text.replace("\ufeff", "").rstrip("\x1a")  # Files that were joined have a BOM each.
+def _read_text(name: str, texts: Iterator[str], hints: Hints, head_only: bool) -> Iterator[Table]:
+    first = next(texts)
+    is_json = is_json_lines(first)
+    if not is_json and re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', first):
+        yield UNREAD if head_only and next(texts, "") else read_json(name, first + "".join(texts))
+        return
+
+    def parsed(text: str) -> Table:
+        if is_json:
+            table = read_json(name, text)
+        else:
+            grid, lines, widths = read_grid(name, text, hints.delimiter, spaces_split=not hints.is_id_list)
+            table = from_grid(name, grid, lines, widths, list(hints.columns), not hints.is_id_list)
+        return replace(table, ends_mid_line=not text.endswith("\n"))
+
+    yield parsed(first)
+    # The layout is found from the head, so each later piece is read below a copy of it.
+    head, lines_before = first[: end_of_lines(first[:_HEAD_BYTES])], first.count("\n")
+    for text in filter(None, texts):
+        table, head_lines = parsed(head + text), head.count("\n")
+        table = table.filter(table.lines > head_lines)
+        yield replace(table, lines=table.lines + (lines_before - head_lines))
+        lines_before += text.count("\n")
 
 
 def _read_workbook(source: Source, path: Path, hints: Hints) -> Table:

@@ -1,52 +1,71 @@
-"""JSON and JSON Lines as a table of text. Numbers keep their digits, which a long id needs."""
+"""JSON and JSON Lines as a table of text. Whole numbers keep their digits, which a long id needs."""
 
 import json
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.table import Table
-
-_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False).decode
+from mfcore.warehouse.frames import query_frame
+from mfcore.warehouse.sources.table import Table, distinct_names
+from mfcore.warehouse.sql import quoted_text
+from mfcore.warehouse.workspace import Connection, connect
 
 
 def is_json_lines(text: str) -> bool:
     lines = text[: 2**20].strip().split("\n", 5)[:5]
     is_document = lines[0].startswith("[") or lines[0].endswith(("[", "{"))
-    return len(lines) > 1 and not is_document and any(line.lstrip()[:1] == "{" and _record(line) for line in lines)
+    return len(lines) > 1 and not is_document and any(map(_is_record, lines))
+
+
+def _is_record(line: str) -> bool:
+    try:
+        return line.lstrip()[:1] == "{" and bool(json.loads(line.rstrip(", ")))
+    except (ValueError, RecursionError):
+        return False
 
 
 def read_json(name: str, text: str) -> Table:
-    records = _line_records(text) if is_json_lines(text) else _document_records(name, text)
-    frames, lines, faults = [], [], []
-    while batch := list(islice(records, 100_000)):
-        flat = [_flatten(record or {}) for _, record in batch]
-        keys = dict.fromkeys(key for record in flat for key in record) or {"": None}
-        frames.append(pl.DataFrame([pl.Series(key, [record.get(key) for record in flat], pl.String) for key in keys]))
-        lines += [line for line, _ in batch]
-        faults += ["not a JSON object" if record is None else None for _, record in batch]
-    table = Table.of(name, pl.concat(frames, how="diagonal") if frames else pl.DataFrame())
-    return Table(name, table.rows, pl.Series(lines, dtype=pl.Int64), pl.Series(faults, dtype=pl.String))
+    with connect() as connection:
+        texts = pl.Series([text]).str.split("\n").explode() if is_json_lines(text) else _records(connection, name, text)
+        records = texts.str.strip_chars().str.strip_chars_end(",").to_frame("record").with_row_index("line", 1)
+        query_frame(
+            connection,
+            """CREATE TABLE records AS SELECT line, if(record ^@ '{' AND json_valid(record), record, NULL) AS record
+            FROM frame""",
+            records.filter(pl.col("record") != ""),
+        )
+        shapes = connection.sql(
+            "SELECT json_structure(record) AS shape FROM records WHERE record NOT NULL GROUP BY 1 ORDER BY min(line)"
+        ).fetchall()
+        fields = dict(field for (shape,) in shapes for field in _fields(json.loads(shape)))
+        if fields and all(isinstance(kind, list) for kind in fields.values()):
+            raise InputError(f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}.')
+        paths = list(fields) or [("",)]
+        pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths)
+        cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
+        found = pl.DataFrame(connection.sql(f"SELECT line, record IS NULL AS is_bad, {cells} AS cells FROM records"))
+    rows = found.select(pl.col("cells").list.get(at, null_on_oob=True).alias(str(at)) for at in range(len(paths)))
+    rows.columns = distinct_names([".".join(path) for path in paths])
+    faults = found.select(pl.when("is_bad").then(pl.lit("not a JSON object"))).to_series()
+    return Table(name, rows, found["line"].cast(pl.Int64), faults)
 
 
-def _record(line: str) -> dict[str, Any] | None:
+def _fields(shape: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The path to each value that is no object, and its kind."""
+    for key, kind in shape.items():
+        yield from _fields(kind, (*above, key)) if isinstance(kind, dict) else [((*above, key), kind)]
+
+
+def _records(connection: Connection, name: str, text: str) -> pl.Series:
+    """The rows of a whole document, each as JSON."""
+    if text.lstrip().startswith("["):
+        query = "SELECT unnest(json_extract(document, '$[*]'))::VARCHAR FROM frame WHERE json_valid(document)"
+        if len(rows := query_frame(connection, query, pl.DataFrame({"document": text}))):
+            return rows.to_series()
     try:
-        record = _decode(line.rstrip(", "))
-    except (ValueError, RecursionError):
-        return None
-    return record if isinstance(record, dict) else None
-
-
-def _line_records(text: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    return ((number, _record(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip())
-
-
-def _document_records(name: str, text: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    try:
-        document = _decode(text)
+        document = json.loads(text, parse_float=str, strict=False)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON, or is cut short: {error}.") from None
     if isinstance(document, dict):
@@ -58,19 +77,4 @@ def _document_records(name: str, text: str) -> Iterator[tuple[int, dict[str, Any
             document = [{key: cells.get(row) for key, cells in document.items()} for row in parts[0]]
         else:
             document = [document]
-    rows = (record for record in document if isinstance(record, dict))
-    if document and all(isinstance(cell, list) for row in rows for cell in row.values()):
-        raise InputError(f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}.')
-    return ((number, record if isinstance(record, dict) else None) for number, record in enumerate(document, 1))
-
-
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, str | None]:
-    flat: dict[str, str | None] = {}
-    for key, value in record.items():
-        if value is None or isinstance(value, str):
-            flat[prefix + key] = value
-        elif isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = json.dumps(value, ensure_ascii=False)
-    return flat
+    return pl.Series(list(map(json.dumps, document)), dtype=pl.String)

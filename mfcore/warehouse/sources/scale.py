@@ -6,9 +6,8 @@ import polars as pl
 from mfcore.errors import InputError
 
 
-def check_scale(name: str, new: pl.Series, earlier: pl.Series, earlier_markers: list[float]) -> None:
-    """Judge new values along with the distinct earlier ones, which have been accepted already."""
-    tally = new.drop_nulls().alias("value").value_counts()
+def check_scale(name: str, tally: pl.DataFrame, earlier: pl.Series, earlier_markers: list[float]) -> None:
+    """Judge new values, each with its count, along with the distinct earlier ones, which have been accepted already."""
     accepted = (
         pl.DataFrame({"value": earlier, "count": 0}, tally.schema).drop_nulls() if len(earlier) else tally.clear()
     )

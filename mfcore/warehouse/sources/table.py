@@ -22,12 +22,12 @@ class Table:
     ends_mid_line: bool = False
 
     @classmethod
-    def of(cls, name: str, rows: pl.DataFrame) -> "Table":
+    def of(cls, name: str, rows: pl.DataFrame, rows_before: int = 0) -> "Table":
         rows.columns = distinct_names(rows.columns)
         return cls(
             name,
             rows,
-            pl.int_range(1, len(rows) + 1, eager=True),
+            pl.int_range(1, len(rows) + 1, eager=True) + rows_before,
             pl.repeat(None, len(rows), dtype=pl.String, eager=True),
         )
 
@@ -36,6 +36,11 @@ class Table:
             return self
         rows, lines, faults = self.rows.filter(keep), self.lines.filter(keep), self.faults.filter(keep)
         return Table(self.name, rows, lines, faults, self.has_header, self.ends_mid_line)
+
+    def followed_by(self, other: "Table") -> "Table":
+        rows = pl.concat([self.rows, other.rows], how="diagonal")
+        lines, faults = pl.concat([self.lines, other.lines]), pl.concat([self.faults, other.faults])
+        return Table(self.name, rows, lines, faults, self.has_header, other.ends_mid_line)
 
 
 def distinct_names(names: list[str]) -> list[str]:

@@ -41,10 +41,13 @@ def id_text(column: pl.Series) -> pl.Series:
     return as_text(column.fill_nan(None) if column.dtype.is_float() else column)
 
 
+def has_float_mark(ids: pl.Series) -> bool:
+    """Whether every id is of the form 17850.0."""
+    return all(part.str.contains(r"^-?\d+\.0$").all() for part in (ids.head(100), ids))
+
+
 def without_float_mark(ids: pl.Series) -> pl.Series:
-    """17850 for 17850.0, but only where every id is of that form."""
-    is_marked = all(part.str.contains(r"^-?\d+\.0$").all() for part in (ids.head(100), ids))
-    return ids.str.strip_suffix(".0") if is_marked else ids
+    return ids.str.strip_suffix(".0") if has_float_mark(ids) else ids
 
 
 def is_rounded(ids: pl.Series) -> pl.Series:

@@ -1,0 +1,67 @@
+"""Large sources are read in pieces, and that must not show."""
+
+import sqlite3
+from contextlib import closing
+
+import duckdb
+import polars as pl
+import pytest
+from ingest_helpers import Site, csv, rows
+
+TABLE = [
+    (f"{user}.0", item, rating, f"{13 if n < 600 else 2}/03/2024", 'a "b"\n1,2,3\nc' if n % 3 else "d")
+    for n, (user, item, rating) in enumerate(rows(3000))
+]
+FRAME = pl.DataFrame(TABLE, ["user_id", "item_id", "rating", "date", "review"], orient="row").with_columns(
+    item_id=pl.when(pl.int_range(pl.len()) != 2500).then("item_id")
+)
+
+
+def in_pieces(monkeypatch):
+    for name, size in {"PIECE_BYTES": 15_001, "_HEAD_BYTES": 12_000, "PIECE_ROWS": 700}.items():
+        monkeypatch.setattr(f"mfcore.warehouse.sources.readers.{name}", size)
+    monkeypatch.setattr("mfcore.warehouse.sources.staging.ROWS_PER_WRITE", 1000)
+
+
+def write_sqlite(path):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"CREATE TABLE ratings ({', '.join(FRAME.columns)})")
+        database.executemany("INSERT INTO ratings VALUES (?, ?, ?, ?, ?)", FRAME.rows())
+
+
+def write_duckdb(path):
+    FRAME.write_parquet(copy := path.with_suffix(".parquet"))
+    with duckdb.connect(path) as database:
+        database.read_parquet(str(copy)).create("ratings")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_bytes(("My export\n\n" + FRAME.write_csv()).replace("\n", "\r\n").encode()),
+        lambda path: path.write_bytes(
+            FRAME.drop("review").write_csv(include_header=False).replace("\n", "\r").encode()
+        ),
+        *(FRAME.write_ndjson, FRAME.write_json, FRAME.write_parquet, write_sqlite, write_duckdb),
+    ],
+)
+def test_pieces_give_what_the_whole_does(tmp_path, monkeypatch, write):
+    write(path := tmp_path / "export")
+
+    def stored(folder):
+        loaded = (site := Site(tmp_path / folder)).load(path)
+        tables = "SELECT user_id, item_id, value, occurred_at FROM events", "SELECT line, reason FROM rejects"
+        return (
+            loaded.notes,
+            site.sql("SELECT events_digest FROM sources"),
+            *(sorted(site.sql(query)) for query in tables),
+        )
+
+    whole = stored("whole")
+    in_pieces(monkeypatch)
+    assert stored("pieces") == whole and [len(table) for table in whole[2:]] == [2999, 1]
+
+
+def test_ids_that_stop_being_floats_in_a_later_piece_are_refused(site, monkeypatch):
+    in_pieces(monkeypatch)
+    assert "ends in .0" in site.refusal(site.write(csv([row[:3] for row in TABLE] + [("guest", 1, 3)])))
