@@ -1,8 +1,9 @@
 """The error and the lists of whole runs, on a tenth of the ratings that mfrec never sees.
 
-    python benchmarks/accuracy.py RATINGS... [--seed 0] [--implicit] [--each] [--peers]
+    python benchmarks/accuracy.py RATINGS... [--seed 0] [--implicit] [--each] [--peers] [--fold-in]
 
 --each also runs every model alone. --peers also runs the peers, whose settings are picked on the held-out ratings.
+--fold-in scores a fifth of the users twice: trained on, and only folded in by an update.
 """
 
 import argparse
@@ -22,15 +23,24 @@ from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.workspace import Workspace
 
 
-def score_run(train, test, implicit, **settings):
+def score_run(train, test, implicit, later=None, **settings):
     with tempfile.TemporaryDirectory() as folder:
         mfrec.run(train, dir=folder, implicit=implicit, **settings)
+        if later is not None:
+            mfrec.update({"later": later}, dir=folder)
         with Workspace(folder).read() as published:
             query = "SELECT rating, predict_rating(user_id, item_id) AS predicted FROM frame"
             pairs = query_frame(published, query, test)
             lists = pl.DataFrame(published.sql("SELECT user_id, rank, item_id FROM recommendations"))
     error = None if implicit else holdout.rmse(pairs["predicted"].to_numpy(), pairs["rating"])
     return error, holdout.ndcg(lists, train, test, implicit)
+
+
+def score_fold_in(train, test, implicit):
+    is_late = pl.col("user_id").is_in(train["user_id"].unique().sort()[::5].implode())
+    yield "A fifth of the users, trained on", *score_run(train, test.filter(is_late), implicit)
+    folded = score_run(train.filter(~is_late), test.filter(is_late), implicit, later=train.filter(is_late))
+    yield "The same users, folded in", *folded
 
 
 def best_lists(scores, seen):
@@ -78,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings", nargs="+", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    for flag in ("--implicit", "--each", "--peers"):
+    for flag in ("--implicit", "--each", "--peers", "--fold-in"):
         parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
     runs = {"mfrec, defaults": {}}
@@ -90,7 +100,9 @@ def main():
     for path in arguments.ratings:
         sides = (*holdout.read_split(path, arguments.seed, arguments.implicit), arguments.implicit)
         rows = [(name, *score_run(*sides, **settings)) for name, settings in runs.items()]
-        for name, *figures in [*rows, *(score_peers(*sides) if arguments.peers else ())]:
+        rows += score_fold_in(*sides) if arguments.fold_in else ()
+        rows += score_peers(*sides) if arguments.peers else ()
+        for name, *figures in rows:
             print(
                 "",
                 path.parent.name,

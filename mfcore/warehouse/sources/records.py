@@ -61,9 +61,9 @@ def _fields(shape: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tupl
 def _records(connection: Connection, name: str, text: str) -> pl.Series:
     """The rows of a whole document, each as JSON."""
     if text.lstrip().startswith("["):
-        query = "SELECT unnest(json_extract(document, '$[*]'))::VARCHAR FROM frame WHERE json_valid(document)"
+        query = "SELECT json_extract_string(document, '$[*]') FROM frame WHERE json_valid(document)"
         if len(rows := query_frame(connection, query, pl.DataFrame({"document": text}))):
-            return rows.to_series()
+            return rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
     try:
         document = json.loads(text, parse_float=str, strict=False)
     except (ValueError, RecursionError) as error:
