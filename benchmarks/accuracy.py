@@ -68,11 +68,9 @@ def score_peers(train, test, implicit):
 
     if not implicit:
         yield "Surprise SVD, defaults", error(peer.fit_surprise(known, "SVD")), None
-        grid = product((10, 20, 40), (0.5, 2))
-        fits = (
-            peer.fit_cmfrec(known, k=50, lambda_=penalty, add_implicit_features=True, w_implicit=weight)
-            for penalty, weight in grid
-        )
+        settings = {"k": 50, "add_implicit_features": True, "w_implicit": 0.5}
+        # The first two penalties are on the biases.
+        fits = (peer.fit_cmfrec(known, lambda_=(3, 3, *[penalty] * 4), **settings) for penalty in (12, 15, 20, 30))
         yield "cmfrec with implicit features, tuned", min(map(error, fits)), None
         yield "myFM, Bayesian SVD++", error(peer.fit_myfm(known)), None
     yield "Most popular", None, gain(best_lists(np.tile(seen.sum(axis=0).A, (len(users), 1)), seen))
