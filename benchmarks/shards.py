@@ -46,10 +46,8 @@ def measure(folder, workers, shards, environment):
             )
             traffic.append(sent() - before)
         peak = max(client.run(peak_gigabytes).values())
-    # A run trains twice: to validate, and on all the ratings.
-    print(
-        f"| Largest worker of {workers}; {(traffic[1] - traffic[0]) / 8 / 2**20:.0f} MB an iteration | | {peak:.1f} GB |"
-    )
+    megabytes = (traffic[1] - traffic[0]) / 8 / 2**20  # A run trains twice: to validate, and on all the ratings.
+    print(f"| Largest worker of {workers}; {megabytes:.0f} MB an iteration | | {peak:.1f} GB |", flush=True)
 
 
 def main():
