@@ -28,6 +28,7 @@ def score_run(train, test, implicit, later=None, **settings):
         mfrec.run(train, dir=folder, implicit=implicit, **settings)
         if later is not None:
             mfrec.update({"later": later}, dir=folder)
+            train = pl.concat([train, later])
         with Workspace(folder).read() as published:
             query = "SELECT rating, predict_rating(user_id, item_id) AS predicted FROM frame"
             pairs = query_frame(published, query, test)

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -161,6 +162,7 @@ def test_ctrl_c_stops_a_training(shop):
     (shop.folder / "mfrec.toml").write_text('models = ["bayesian_als"]\nbayesian_als = {sweeps = 10_000_000}')
     endless = shop.start("run")
     assert "stored ratings" in endless.stderr.readline()
+    time.sleep(1)  # Into the training, where the flow is waiting for its tasks.
     endless.send_signal(signal.SIGINT)
     errors = endless.communicate(timeout=60)[1]
     assert endless.returncode == 1 and errors.endswith("mfrec: Stopped.\n")

@@ -1,6 +1,7 @@
 """The Dask cluster that the `dask` setting names."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -38,4 +39,10 @@ def open_cluster(address: str, threads: int, scratch: Path) -> Iterator["Cluster
             client = stack.enter_context(runner).client
         except OSError:
             raise BusyError(f"No Dask scheduler answers at {address}.") from None
+        if address == "local":
+            client.run(_leave_ctrl_c_to_the_run)
         yield Cluster(client)
+
+
+def _leave_ctrl_c_to_the_run() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,6 +1,7 @@
 """Running work as Prefect tasks, and telling people how it goes."""
 
 from collections.abc import Callable
+from concurrent.futures import wait
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
@@ -56,6 +57,8 @@ class Steps:
         futures = [self._task(name, work, results).submit(wait_for=self._previous) for name, work in works.items()]
         self._previous = futures or self._previous
         for future in futures:
+            while wait([future.wrapped_future], 0.2).not_done:  # Polars keeps Ctrl-C from ending an untimed wait.
+                pass
             future.result()
         return [results.pop(name) for name in works]
 

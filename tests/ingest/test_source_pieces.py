@@ -38,7 +38,9 @@ def write_duckdb(path):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda path: path.write_bytes(("My export\n\n" + FRAME.write_csv()).replace("\n", "\r\n").encode()),
+        lambda path: path.write_bytes(
+            ("My export\n\n" + FRAME.write_csv().replace(",d\n", ',12" d\n', 1)).replace("\n", "\r\n").encode()
+        ),
         lambda path: path.write_bytes(
             FRAME.drop("review").write_csv(include_header=False).replace("\n", "\r").encode()
         ),
@@ -65,3 +67,24 @@ def test_pieces_give_what_the_whole_does(tmp_path, monkeypatch, write):
 def test_ids_that_stop_being_floats_in_a_later_piece_are_refused(site, monkeypatch):
     in_pieces(monkeypatch)
     assert "ends in .0" in site.refusal(site.write(csv([row[:3] for row in TABLE] + [("guest", 1, 3)])))
+
+
+def test_a_json_key_that_comes_too_late_is_refused(site, monkeypatch):
+    in_pieces(monkeypatch)
+    pairs = FRAME.select("user_id", "item_id", "rating")
+    assert "rating first appears" in site.refusal(
+        site.write(pairs.drop("rating").write_ndjson() + pairs.write_ndjson())
+    )
+
+
+def test_odd_json_records(site):
+    odd = [
+        "{}",
+        '{"user_id": 1.2e+16, "item_id": 1, "rating": 2}',
+        '{"user_id": "a", "item_id": 1, "rating": 2, "review": "half \\ud83d,\ta tab"}',
+        '{"user_id": "\\ud83d\\ude00", "item_id": 123456789012345678901234, "rating": 2}',
+    ]
+    plain = pl.DataFrame(rows(300), ["user_id", "item_id", "rating"], orient="row").write_ndjson()
+    site.load(site.write(plain + "\n".join(odd)))
+    assert site.sql("SELECT line FROM rejects ORDER BY line") == [(301,), (302,)]
+    assert site.ratings()[-2:] == [("a", "1", 2), ("\N{GRINNING FACE}", "123456789012345678901234", 2)]

@@ -62,6 +62,13 @@ def clean(
     for piece in (piece for piece in pieces if len(piece.rows)):
         cleaned.columns = cleaned.columns or choose_columns(piece, settings)
         whole = witnesses.followed_by(piece) if witnesses else piece
+        if witnesses and whole.rows.width > witnesses.rows.width:  # JSON may bring new keys at any line.
+            again = choose_columns(whole, settings)
+            if late := [name for name in again[:4] if name and name not in witnesses.rows]:
+                raise InputError(
+                    f"{piece.name}: {late[0]} first appears after line {piece.lines[0]:,}, too late to be chosen. "
+                    "Give the first row that key too, if only as null."
+                )
         events, rejects = _clean_piece(connection, whole, piece.lines[0], cleaned.columns, settings)
         witnesses = witnesses or piece.filter(
             pl.int_range(len(piece.rows), eager=True) % (len(piece.rows) // WITNESSES + 1) == 0

@@ -12,6 +12,8 @@ from mfcore.warehouse.sources.table import Table, distinct_names
 from mfcore.warehouse.sql import quoted_text
 from mfcore.warehouse.workspace import Connection, connect
 
+_LONE_SURROGATE = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
+
 
 def is_json_lines(text: str) -> bool:
     lines = text[: 2**20].strip().split("\n", 5)[:5]
@@ -21,12 +23,14 @@ def is_json_lines(text: str) -> bool:
 
 def _is_record(line: str) -> bool:
     try:
-        return line.lstrip()[:1] == "{" and bool(json.loads(line.rstrip(", ")))
+        return line.lstrip()[:1] == "{" and bool(json.loads(line.rstrip(", "), strict=False))
     except (ValueError, RecursionError):
         return False
 
 
 def read_json(name: str, text: str) -> Table:
+    # DuckDB refuses raw tabs and half an emoji, which reviews do hold.
+    text = pl.Series([text.replace("\t", " ")]).str.replace_all(_LONE_SURROGATE, "${1}").item()
     with connect() as connection:
         texts = pl.Series([text]).str.split("\n").explode() if is_json_lines(text) else _records(connection, name, text)
         records = texts.str.strip_chars().str.strip_chars_end(",").to_frame("record").with_row_index("line", 1)
@@ -39,7 +43,7 @@ def read_json(name: str, text: str) -> Table:
         shapes = connection.sql(
             "SELECT json_structure(record) AS shape FROM records WHERE record NOT NULL GROUP BY 1 ORDER BY min(line)"
         ).fetchall()
-        fields = dict(field for (shape,) in shapes for field in _fields(json.loads(shape)))
+        fields = dict(field for (shape,) in shapes if shape[0] == "{" for field in _fields(json.loads(shape)))
         if fields and all(isinstance(kind, list) for kind in fields.values()):
             raise InputError(f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}.')
         paths = list(fields) or [("",)]

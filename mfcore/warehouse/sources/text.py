@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import polars as pl
+
 from mfcore.errors import InputError
 
-LONGEST_CELL = 1000  # In lines.
+LONGEST_CELL = 2**17  # Characters.
+_QUOTED_CELL = r'(?m)(?:^|[,;:|\t] *)"[^"]*(?:""[^"]*)*(?:"|\z)'
 
 
 def whole_lines(name: str, stream: Any, encoding: str, option_prefix: str, size: int) -> Iterator[str]:
@@ -44,12 +47,11 @@ def _plain_endings(text: str) -> str:
 
 
 def end_of_lines(text: str) -> int:
-    """Just after the last line break outside quotes. A quote that stays open for long is taken for a stray one."""
+    """Just after the last line break outside a quoted cell. A quote that stays open for long is a stray one."""
     last = end = text.rfind("\n") + 1
-    quotes = text.count('"', 0, end)
-    for _ in range(LONGEST_CELL):
-        if quotes % 2 == 0:
-            break
-        start = text.rfind("\n", 0, end - 1) + 1
-        quotes, end = quotes - text.count('"', start, end), start
-    return end if end and quotes % 2 == 0 else last
+    while '"' in text and text[0] != "{" and 0 < end > last - LONGEST_CELL:
+        cell = pl.Series([text[:end]]).str.extract_all(_QUOTED_CELL).list.last().item() or ""
+        if not cell.endswith("\n"):
+            return end
+        end = text.rfind("\n", 0, end - len(cell)) + 1
+    return last

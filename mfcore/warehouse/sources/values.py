@@ -52,7 +52,8 @@ def without_float_mark(ids: pl.Series) -> pl.Series:
 
 def is_rounded(ids: pl.Series) -> pl.Series:
     """Ids such as 9.78031E+12, whose digits a spreadsheet or a float column has lost."""
-    return ids.to_frame().lazy().select(pl.first().str.contains(r"^\d[.,]\d+[eE]\+\d\d$")).collect().to_series()
+    forms = r"^(\d[.,]\d+[eE]\+\d\d|\d\.\d+e\d\d|(9|\d{2,})\d{15}\.0)$"
+    return ids.to_frame().lazy().select(pl.first().str.contains(forms)).collect().to_series()
 
 
 def as_numbers(column: pl.Series) -> pl.Series:
