@@ -1,9 +1,10 @@
 """Calling functions on Dask workers. Only a run that asks for Dask imports this."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import version
+from itertools import cycle
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -30,11 +31,18 @@ class Cluster:
         if theirs != version("mfrec"):
             raise MfrecError(f"The Dask workers have mfrec {theirs}, and this is {version('mfrec')}. They must match.")
 
-    def submit(self, function: Callable | Future, *arguments: Any) -> Future:
-        """Start a call. A future among its parts stands for that future's result."""
+    def submit(self, function: Callable | Future, *arguments: Any, worker: str | None = None) -> Future:
+        """Start a call, on this worker while it lives. A future among its parts stands for that future's result."""
         # As bytes, which Dask neither walks nor lets a first attempt change.
         parts = (part if isinstance(part, Future) else cloudpickle.dumps(part) for part in (function, *arguments))
-        return self.client.submit(_call, *parts, key=f"mfrec-{uuid4().hex}")
+        return self.client.submit(
+            _call, *parts, key=f"mfrec-{uuid4().hex}", workers=worker, allow_other_workers=bool(worker)
+        )
+
+    def deal(self, calls: Iterable[tuple]) -> list[Future]:
+        """Submit a call for each block. Blocks go to the workers in turn, or Dask would heap them where inputs are."""
+        workers = cycle(sorted(self.client.nthreads()) or [None])
+        return [self.submit(*call, worker=next(workers)) for call in calls]
 
     def share(self, value: Any) -> Future:
         """Send something once, for many calls."""

@@ -23,7 +23,7 @@ class ShardedRows(Rows):
     has_times: bool = False
 
     def __init__(self, cluster: "Cluster", blocks: list[Any]) -> None:
-        counts, columns, has_times = zip(*cluster.results([cluster.submit(_outline, b) for b in blocks]), strict=True)
+        counts, columns, has_times = zip(*cluster.results(cluster.deal((_outline, b) for b in blocks)), strict=True)
         vars(self).update(
             cluster=cluster,
             blocks=blocks,
@@ -47,10 +47,9 @@ class ShardedRows(Rows):
             return value.take(np.arange(start, stop)) if isinstance(value, Rows) else value[start:stop]
 
         shared = self.cluster.share(work)
-        return [
-            self.cluster.submit(shared, *(part(value, number) for value in (self, *by_row)))
-            for number in range(len(self.blocks))
-        ]
+        return self.cluster.deal(
+            (shared, *(part(value, number) for value in (self, *by_row))) for number in range(len(self.blocks))
+        )
 
     def collected(self) -> Rows:
         blocks = self.cluster.results(self.blocks)
@@ -67,16 +66,16 @@ class ShardedRows(Rows):
         parts = np.split(rows, np.searchsorted(np.maximum.accumulate(rows), self.edges[1:-1]))
         own = (np.maximum(part - first, -1) for part, first in zip(parts, self.edges, strict=False))
         return ShardedRows(
-            self.cluster, [self.cluster.submit(Rows.take, *pair) for pair in zip(self.blocks, own, strict=True)]
+            self.cluster, self.cluster.deal((Rows.take, *pair) for pair in zip(self.blocks, own, strict=True))
         )
 
     def transposed(self) -> Rows:
         """Each block is turned and cut by column, and the pieces go from worker to worker."""
-        submit = self.cluster.submit
-        turned = [submit(Rows.transposed, block) for block in self.blocks]
+        deal = self.cluster.deal
+        turned = deal((Rows.transposed, block) for block in self.blocks)
         cuts = balanced_edges(np.append(0, self.column_counts.cumsum()), len(self.blocks)).tolist()
-        pieces = ([submit(_between, block, *span) for block in turned] for span in pairwise(cuts))
-        return ShardedRows(self.cluster, [submit(_side_by_side, *each) for each in pieces])
+        pieces = (deal((_between, block, *span) for block in turned) for span in pairwise(cuts))
+        return ShardedRows(self.cluster, deal((_side_by_side, *each) for each in pieces))
 
 
 def _outline(block: Rows) -> tuple[np.ndarray, int, bool]:

@@ -84,10 +84,10 @@ def _shards(
         places,
     )
     shared = sharding.cluster.share(as_rows)
-    blocks = [
-        sharding.cluster.submit(_read_shard, shared, int(size), sharding.folder / f"shard={number}")
+    blocks = sharding.cluster.deal(
+        (_read_shard, shared, int(size), sharding.folder / f"shard={number}")
         for number, size in enumerate(np.diff(edges))
-    ]
+    )
     return ShardedRows(sharding.cluster, blocks)
 
 
