@@ -19,8 +19,9 @@ class _Stream:
 
 def query_frame(connection: Connection, query: str, frame: pl.DataFrame) -> pl.DataFrame:
     """Run a statement in which the frame is the table `frame`."""
-    connection.register("frame", _Stream(frame))
+    connection.register("frame", stream := _Stream(frame))
     result = connection.sql(query)
     rows = pl.DataFrame() if result is None else pl.DataFrame(result)
     connection.unregister("frame")
+    del stream.frame  # An open transaction holds on to whatever was registered in it.
     return rows

@@ -18,7 +18,7 @@ from mfcore.errors import InputError
 from mfcore.threads import balanced_edges
 from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, remove, spilling
+from mfcore.warehouse.workspace import Connection, remove
 
 if TYPE_CHECKING:
     from mfcore.cluster import Cluster
@@ -43,8 +43,7 @@ def load_ratings(connection: Connection, sharding: Sharding | None = None) -> Ra
     events = f"SELECT * {'' if timed else 'EXCLUDE time'} FROM keyed_events"
     as_rows = partial(_as_rows, implicit, column_of_key, len(items))
     if sharding:
-        with spilling(connection):
-            rows = _shards(connection, events, row_of_key, len(users), as_rows, sharding)
+        rows = _shards(connection, events, row_of_key, len(users), as_rows, sharding)
     else:
         rows = as_rows(len(users), _renumbered(pl.DataFrame(connection.sql(events)), row_of_key))
     return Ratings(users, items, rows, implicit).merged()

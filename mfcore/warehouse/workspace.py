@@ -114,13 +114,13 @@ def connect(
 @contextmanager
 def spilling(connection: Connection) -> Iterator[None]:
     """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
-    [(threads,)] = connection.sql("SELECT current_setting('threads')").fetchall()
+    [(threads, usual)] = connection.sql("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()
     connection.execute(f"SET memory_limit = '{512 + 256 * threads}MB'")
     try:
         yield
     finally:
         with suppress(duckdb.Error):  # A database that has failed takes no more statements.
-            connection.execute("RESET memory_limit")
+            connection.execute(f"SET memory_limit = {quoted_text(usual)}")
 
 
 def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:

@@ -1,6 +1,7 @@
 """The way in: check sources quickly, load them in one transaction, and say what happened."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -64,6 +65,14 @@ def ingest(
     """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
     sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
     items = read_items(settings) if settings.items else None
+    with spilling(connection):
+        return _ingest(connection, settings, sources, items, accept, progress, sharding)
+
+
+def _ingest(
+    connection: Connection, settings: SourceSettings, sources: list[Source], items: Table | None,
+    accept: Callable[[Ratings], None], progress: Progress, sharding: Sharding | None,
+) -> Loaded:  # fmt: skip
     connection.begin()
     try:
         load = Load(connection, settings)
@@ -73,8 +82,7 @@ def ingest(
             ratings, titles = sample()
             sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
             load = Load(connection, settings)
-        with spilling(connection):
-            load.run(sources, progress)
+        load.run(sources, progress)
         progress(0.8)
         notes = _notes(load, sources)
         _check_enough(connection, load.filtered)
@@ -94,7 +102,8 @@ def ingest(
 
 def stored(connection: Connection, sharding: Sharding | None = None) -> Loaded:
     """What the warehouse holds now."""
-    ratings = load_ratings(connection, sharding)
+    with spilling(connection) if sharding else nullcontext():
+        ratings = load_ratings(connection, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
     return Loaded(ratings, is_sample, ratings_digest(ratings), items_digest(connection))
 
