@@ -119,9 +119,10 @@ def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop):
     endless = {"settings": {"models": ["bayesian_als"], "bayesian_als": {"sweeps": 10_000_000}}}
 
     def statuses():
-        return [run["status"] for run in json.loads(shop.command("runs", "--json").stdout)]
+        return [run["status"] for run in json.loads(shop.command("runs", "--json", "--dir", "served").stdout)]
 
-    with serving(shop, "--refresh-cron=", "--update-cron=") as server:
+    # The trigger's own settings must not displace the workspace that was passed here.
+    with serving(shop, "--refresh-cron=", "--update-cron=", "--dir", "served") as server:
         api = server["api"]
         run = trigger(api, "refresh", parameters=endless)
         until(lambda: "Train bayesian_als" in tasks(api, run))

@@ -1,5 +1,7 @@
 """The Prefect flows. Their docstrings and parameters are what the Prefect UI shows."""
 
+import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from contextvars import ContextVar
@@ -17,7 +19,7 @@ from mfcore.threads import thread_budget
 from mfcore.warehouse.runs import History
 from mfcore.warehouse.workspace import Workspace
 from mfrec.job import Job
-from mfrec.settings import TRAINERS, Request, Settings
+from mfrec.settings import SERVED_SETTINGS, TRAINERS, Request, Settings, merged
 from mfrec.steps import Display, Steps
 
 
@@ -87,7 +89,8 @@ def _take_turn(
     kind: str, config: str, form: Settings, force: bool, work: Callable[[Job, Mapping[str, Any]], None]
 ) -> Any:
     """Do the work once the workspace is free, and return the run's summary."""
-    passed = Settings.model_validate(form).model_dump(exclude_unset=True)
+    served = json.loads(os.environ.get(SERVED_SETTINGS, "{}"))
+    passed = merged(served, Settings.model_validate(form).model_dump(exclude_unset=True))
     caller = local_caller.get() or Caller(Request(passed, config))
     settings, steps = caller.request.settings, Steps(caller.display, caller.has_ui)
     workspace = Workspace(settings.dir)

@@ -1,5 +1,6 @@
 """`mfrec serve`: a Prefect server, the deployments, and a runner for them."""
 
+import json
 import os
 import signal
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from mfcore.errors import InputError
 from mfcore.warehouse.workspace import Workspace
 from mfrec.server import NO_TELEMETRY, Server, announce
-from mfrec.settings import Request, Settings
+from mfrec.settings import SERVED_SETTINGS, Request, Settings
 
 # Runs take turns on the workspace in any case. This only bounds the processes that wait.
 RUNS_AT_ONCE = 4
@@ -40,6 +41,7 @@ def serve(request: Request, port: int, on_ready: Callable[[dict[str, Any]], None
             "config": str(request.config or ""),
             "settings": passed if request.config else passed | {"dir": settings.dir},
         }
+        os.environ[SERVED_SETTINGS] = json.dumps(parameters["settings"])
         deployments = [_deployment(flow, cron, settings, parameters) for flow, cron in schedules.items()]
         if server:
             server.wait()

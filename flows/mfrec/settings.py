@@ -18,6 +18,9 @@ TRAINERS: dict[str, Any] = RATING_TRAINERS | INTEREST_TRAINERS
 # Said for one load, so a later run does not take them over.
 NOT_INHERITED = ("dir", "threads", "sources", "items", "changed_source", "missing_source", "max_source_age_hours")
 
+# What was passed to `mfrec serve`, as JSON in its flows' environment: a trigger's own settings replace a deployment's.
+SERVED_SETTINGS = "MFREC_SERVED_SETTINGS"
+
 if TYPE_CHECKING:
     _WithSections = AllOptions
 else:
@@ -80,7 +83,7 @@ class Request:
         What was passed to that run still holds. So does its file, unless this run has one.
         """
         earlier = record.get("passed" if self.config else "given", {})
-        self._passed = _merged({name: earlier[name] for name in earlier.keys() - NOT_INHERITED}, self._asked)
+        self._passed = merged({name: earlier[name] for name in earlier.keys() - NOT_INHERITED}, self._asked)
         self.settings = _validated(self._file, self._passed)
 
     def record(self) -> dict[str, Any]:
@@ -89,14 +92,14 @@ class Request:
         return {"given": given, "passed": {name: given[name] for name in self._passed}}
 
 
-def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     both = {name for name, value in over.items() if isinstance(value, dict) and isinstance(under.get(name), dict)}
     return under | over | {name: under[name] | over[name] for name in both}
 
 
 def _validated(file: dict[str, Any], passed: dict[str, Any]) -> Settings:
     try:
-        return Settings(**_merged(file, passed))
+        return Settings(**merged(file, passed))
     except ValidationError as invalid:
         problems: dict[str, list[str]] = {}
         for error in invalid.errors():
