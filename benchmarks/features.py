@@ -66,12 +66,15 @@ def apart(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def peak_kilobytes():
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def timed(name, work, with_memory=True):
     started = perf_counter()
     result = work()
     seconds = perf_counter() - started
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    row(name, seconds, int(peak) * with_memory)
+    row(name, seconds, peak_kilobytes() * with_memory)
     return result
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 from distributed import Client, LocalCluster
-from features import apart, mfrec, write_csv
+from features import apart, mfrec, peak_kilobytes, write_csv
 
 from mfrec.server import Server
 
@@ -21,10 +21,6 @@ ranking = "predicted_rating"
 validation_share = 0.01
 als = {{iterations = {}, regularization = 0.05, tolerance = 0}}
 """
-
-
-def peak_gigabytes():
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**20
 
 
 def sent():
@@ -45,7 +41,7 @@ def measure(folder, workers, shards, environment):
                 name, "run", folder / "ratings.csv", "--dir", folder / f"{workers}-{iterations}", *words, **environment
             )
             traffic.append(sent() - before)
-        peak = max(client.run(peak_gigabytes).values())
+        peak = max(client.run(peak_kilobytes).values()) / 2**20
     megabytes = (traffic[1] - traffic[0]) / 8 / 2**20  # A run trains twice: to validate, and on all the ratings.
     print(f"| Largest worker of {workers}; {megabytes:.0f} MB an iteration | | {peak:.1f} GB |", flush=True)
 

@@ -44,7 +44,7 @@ class ShardedRows(Rows):
             if isinstance(value, ShardedRows):
                 return value.blocks[number]
             start, stop = self.edges[number : number + 2]
-            return value.take(np.arange(start, stop)) if isinstance(value, Rows) else value[start:stop]
+            return _between(value, start, stop) if isinstance(value, Rows) else value[start:stop]
 
         shared = self.cluster.share(work)
         return self.cluster.deal(

@@ -26,14 +26,15 @@ class Signal:
     @cached_property
     def by_user(self) -> Rows:
         """1 for a rating. For a weight, a damped value that is 1 at the median; a net weight of 0 or less drops out."""
-        rows, half_life_days, period = self._picked, self.half_life_days, self._period
+        rows, half_life_days = self._picked, self.half_life_days
+        period = self._period if half_life_days else None
         median = np.median(rows.sampled().values) if self.ratings.implicit and rows.size else None
 
         def strengths(block: Rows) -> Rows:
             values = np.ones(block.size, np.float32)
             if median is not None:
                 values = np.sqrt(np.log2(1 + block.values / median)).clip(0.1, 4)
-            if half_life_days:
+            if period:
                 values = values * np.maximum(_freshness(block, period, half_life_days), FAINTEST)
             return replace(block.with_values(values), times=None)
 

@@ -7,7 +7,7 @@ import polars as pl
 from mfcore.ranking.rules import Rules
 from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, spilling
+from mfcore.warehouse.workspace import Connection, count_rows, spilling
 
 NUMBERS = {
     "recommendations": "score + coalesce(predicted_rating, 0)",
@@ -33,8 +33,7 @@ def audit_tables(warehouse: Connection, staged: Path, rules: Rules, n: int) -> l
     try:
         with spilling(warehouse):
             counts = {
-                fault: warehouse.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0]
-                for fault, query in _checks(rules.keep_seen, n).items()
+                fault: count_rows(warehouse, f"({query})") for fault, query in _checks(rules.keep_seen, n).items()
             }
     finally:
         warehouse.execute("DETACH staged")

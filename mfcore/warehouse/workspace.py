@@ -111,6 +111,11 @@ def connect(
     return connection
 
 
+def count_rows(connection: Connection, rows: str) -> int:
+    """Of an SQL table, or of a query in brackets."""
+    return connection.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0]
+
+
 @contextmanager
 def spilling(connection: Connection) -> Iterator[None]:
     """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""

@@ -75,12 +75,13 @@ def clean(
         )
         # Judged after the rejects have gone: a line of totals does not stop a column from being one of floats.
         for role in ("user_id", "item_id") if len(events) else ():
-            if has_marks.setdefault(role, has_float_mark(events[role])):
-                if not has_float_mark(events[role]):
-                    raise InputError(
-                        f"{piece.name}: up to line {piece.lines[0]:,} every {role} ends in .0, as in a column of "
-                        "floats, and after it some do not. Write them all in one way."
-                    )
+            has_mark = has_float_mark(events[role])
+            if has_marks.setdefault(role, has_mark) and not has_mark:
+                raise InputError(
+                    f"{piece.name}: up to line {piece.lines[0]:,} every {role} ends in .0, as in a column of "
+                    "floats, and after it some do not. Write them all in one way."
+                )
+            if has_marks[role]:
                 events = events.with_columns(pl.col(role).str.strip_suffix(".0"))
         take(events)
         cleaned.rejects = pl.concat([cleaned.rejects, rejects.with_columns(without_float_mark(rejects["user_id"]))])
@@ -144,11 +145,10 @@ def _clean_piece(
         is_rejected |= fails.fill_null(False)
     is_new = table.lines >= first_line
     events = cells.select(_EVENT_COLUMNS).slice(len(cells) - int(is_new.sum()))
-    if not (is_rejected & is_new).any():
+    is_rejected &= is_new
+    if not is_rejected.any():
         return events, _REJECTS.to_frame()
-    return events.filter(~is_rejected.tail(len(events))), _describe(
-        table, cells, checks, (is_rejected & is_new).arg_true()
-    )
+    return events.filter(~is_rejected.tail(len(events))), _describe(table, cells, checks, is_rejected.arg_true())
 
 
 def _is_unrated(cells: pl.Series, values: pl.Series, markers: list[str]) -> pl.Series:

@@ -25,8 +25,8 @@ from mfcore.warehouse.sources.ledger import (
 from mfcore.warehouse.sources.readers import read_pieces
 from mfcore.warehouse.sources.scale import check_scale
 from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.staging import Staging, count_rows, count_shared
-from mfcore.warehouse.workspace import Connection, connect
+from mfcore.warehouse.sources.staging import Staging, count_shared
+from mfcore.warehouse.workspace import Connection, connect, count_rows
 
 
 class Change(NamedTuple):

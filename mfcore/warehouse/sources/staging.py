@@ -35,13 +35,8 @@ class Staging:
         query_frame(self.connection, "INSERT INTO staged BY NAME FROM frame", keyed)
 
 
-def count_rows(connection: Connection, events: str) -> int:
-    """`events` is an SQL table or a query in brackets, here and below."""
-    return connection.sql(f"SELECT count(*) FROM {events}").fetchall()[0][0]
-
-
 def count_shared(connection: Connection, old: str, new: str, columns: str = "user_key, item_key, value, time") -> int:
-    """How many events the two have in common. One that is in both twice counts twice."""
+    """The events that the two have in common, each a table or a query in brackets. A repeat counts again."""
     both = f"SELECT hash({columns}) AS event, 1 AS side FROM {old} UNION ALL SELECT hash({columns}), -1 FROM {new}"
     pairs = f"SELECT (count(*) - abs(sum(side))) // 2 AS shared FROM ({both}) GROUP BY event"
     return connection.sql(f"SELECT coalesce(sum(shared), 0) FROM ({pairs})").fetchall()[0][0]
