@@ -26,9 +26,9 @@ from mfcore import ALS, FunkSVD, Ratings, Recommender, Rules, thread_budget
 from mfcore.data.sample import synthetic
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.ranking.similar import Likeness
+from mfcore.sources.settings import SourceSettings
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sources.ingest import ingest
-from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.warehouse.ingest import ingest
 from mfcore.warehouse.workspace import Workspace, connect
 from mfrec.server import Server
 

@@ -5,10 +5,10 @@ import hashlib
 import numpy as np
 import polars as pl
 
-from mfcore.warehouse.sources.cleaning import clean, hints_for
-from mfcore.warehouse.sources.find import find_sources
-from mfcore.warehouse.sources.readers import read_pieces
-from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.sources.cleaning import clean, hints_for
+from mfcore.sources.find import find_sources
+from mfcore.sources.readers import read_pieces
+from mfcore.sources.settings import SourceSettings
 from mfcore.warehouse.workspace import connect
 
 LIST_LENGTH = 10

@@ -123,7 +123,7 @@ def test_runs_take_turns_and_options_beat_the_file(shop):
 def test_kill_9_at_any_step_leaves_everything_whole(shop):
     mfrec.run()
     steps = {
-        "mfcore.warehouse.sources.loading:Load:_insert": False,
+        "mfcore.warehouse.loading:Load:_insert": False,
         "mfcore.warehouse.publish:_create": False,
         "mfrec.job:save_model": False,
         "mfcore.warehouse.publish:swap_in": True,

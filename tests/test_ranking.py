@@ -6,12 +6,13 @@ import pytest
 from support import all_predictions, dense, rmse
 
 from mfcore import ALS, EASE, Baseline, BayesianALS, FunkSVD, ImplicitALS, Popular, Ratings, Recommender, Rules, split
+from mfcore.data.dataset import Dataset
 from mfcore.errors import TrainingError
-from mfcore.evaluation.audit import audit_interest
 from mfcore.evaluation.contest import Contest, train_candidate
 from mfcore.evaluation.interest_choice import choose_ranking, tune_interest
 from mfcore.evaluation.list_quality import ListJudge
 from mfcore.evaluation.search import climb
+from mfcore.evaluation.soundness import audit_model
 from mfcore.ranking.tables import make_tables
 
 
@@ -22,7 +23,7 @@ def recommender(ratings):
 
 @pytest.fixture(scope="module")
 def tables(recommender, ratings):
-    return make_tables(recommender, ratings, 10)
+    return make_tables(recommender, Dataset(ratings), 10)
 
 
 def test_lists_are_ranked_unclipped_and_show_clipped_ratings(ratings):
@@ -60,7 +61,7 @@ def test_similar_items_and_reasons_keep_to_a_genre(tables, films):
 
 def test_rare_items_do_not_crowd_the_neighbours(films):
     ratings = Ratings.from_frame(films[0].filter(pl.col("user_id") <= 250))
-    tables = make_tables(Recommender(ALS().fit(ratings), ImplicitALS().fit(ratings)), ratings, 10)
+    tables = make_tables(Recommender(ALS().fit(ratings), ImplicitALS().fit(ratings)), Dataset(ratings), 10)
     rare = tables["items"].filter(pl.col("rating_count") <= 2)["item_id"]
     assert len(rare) > 20
     assert tables["similar_items"]["similar_item_id"].is_in(rare.implode()).mean() < 0.005
@@ -68,7 +69,7 @@ def test_rare_items_do_not_crowd_the_neighbours(films):
 
 def test_the_audit_finds_an_interest_model_that_is_not_finite(recommender):
     broken = replace(recommender.interest, item_factors=recommender.interest.item_factors * np.nan)
-    assert audit_interest(recommender) == [] != audit_interest(replace(recommender, interest=broken))
+    assert audit_model(recommender) == [] != audit_model(replace(recommender, interest=broken))
 
 
 def test_users_folded_in_are_close_to_a_retraining(ratings):

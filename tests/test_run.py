@@ -39,7 +39,7 @@ def test_the_best_candidate_is_published(done):
         2 * ndcg["most_popular"], ndcg["predicted_rating"]
     )
     assert done.sql("SELECT run_id, winner, ratings, format_version FROM run_info").rows() == [
-        (1, "bayesian_als", len(done.ratings), 1)
+        (1, "bayesian_als", len(done.ratings), 2)
     ]
 
 

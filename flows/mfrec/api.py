@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from mfcore.errors import InputError
 from mfcore.ranking.recommender import Recommender
 from mfcore.warehouse.forget import forget as erase
+from mfcore.warehouse.ingest import check_sources, stored
 from mfcore.warehouse.models import load_model
 from mfcore.warehouse.rules import load_rules, read_rule_files
 from mfcore.warehouse.runs import History
-from mfcore.warehouse.sources.ingest import check_sources, stored
 from mfcore.warehouse.workspace import Workspace
 from mfrec.report import write_report
 from mfrec.server import NO_TELEMETRY, Server, client_environment, served_at
@@ -64,9 +64,9 @@ def load(*, config: str | Path = "", **settings: Any) -> Recommender:
         if not (live := History(workspace, connection).latest()) or not live.model_run_id:
             raise InputError(f"Nothing is published in {workspace.folder} yet.")
         request.inherit(live.summary["settings"])
-        ratings = stored(connection).ratings
-        rules = load_rules(connection, request.settings, request.settings.encoding, ratings)
-        return replace(load_model(connection, live.model_run_id).fold_in(ratings), rules=rules)
+        dataset = stored(connection, request.settings).dataset
+        rules = load_rules(connection, request.settings, request.settings.encoding, dataset.ratings)
+        return replace(load_model(connection, live.model_run_id).fold_in(dataset), rules=rules)
 
 
 @contextmanager

@@ -10,20 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from mfcore.data.dataset import Dataset
 from mfcore.data.ratings import Ratings
 from mfcore.errors import AuditError, InputError
-from mfcore.evaluation.audit import audit_interest, audit_training
+from mfcore.evaluation.audit import audit_training
+from mfcore.evaluation.soundness import audit_model
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import Rules
-from mfcore.ranking.tables import Tables, make_tables, with_excluded_users
+from mfcore.ranking.tables import Tables, make_tables
 from mfcore.threads import thread_budget
 from mfcore.warehouse.audit import audit_tables
+from mfcore.warehouse.ingest import Loaded, ingest, stored
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import Staged
 from mfcore.warehouse.ratings import Sharding
 from mfcore.warehouse.rules import load_rules, rules_digest
 from mfcore.warehouse.runs import History, Run, now
-from mfcore.warehouse.sources.ingest import Loaded, ingest, stored
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.artifacts import show_data, show_decision, show_scores
 from mfrec.dask_cluster import open_cluster
@@ -62,7 +64,7 @@ class Job:
 
     def refresh(self, frames: Mapping[str, Any], retrain: bool) -> None:
         settings, trainings = self.request.settings, []
-        self._ingest(frames, lambda ratings: trainings.append(Training(settings, ratings)))
+        self._ingest(frames, lambda dataset: trainings.append(Training(settings, dataset)))
         key = settings.training_key(self.loaded.ratings_key)
         last, live = self.history.latest("train"), self.history.live_training()
         if last and live and last.training_key == key and not retrain:
@@ -86,38 +88,47 @@ class Job:
                 "There is no model of these ratings to update yet. Train one with `mfrec run`, or refresh."
             )
         self._inherit()
-        self._ingest(frames, lambda ratings: _check_suits(live, ratings))
+        self._ingest(frames, lambda dataset: _check_suits(live, dataset.ratings))
         self._reuse(live)
 
     def rollback(self, run_id: int) -> None:
         training = self.history.to_restore(run_id)
         self._inherit()
         sharding = self._sharding()
-        self._take(self.steps.run("Read the ratings", lambda _: stored(self.connection, sharding)))
+        self._take(
+            self.steps.run("Read the ratings", lambda _: stored(self.connection, self.request.settings, sharding))
+        )
         if self.loaded.is_sample != training.summary["is_sample"]:
             raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
-        _check_suits(training, self.loaded.ratings)
-        self._load_rules(self.loaded.ratings)
+        _check_suits(training, self.loaded.dataset.ratings)
+        self._load_rules(self.loaded.dataset.ratings)
         self._reuse(training)
 
     def _inherit(self) -> None:
         if live := self.history.latest():
             self.request.inherit(live.summary["settings"])
 
-    def _ingest(self, frames: Mapping[str, Any], check: Callable[[Ratings], None]) -> None:
-        def accept(ratings: Ratings) -> None:
-            check(ratings)
-            self._load_rules(ratings)
+    def _ingest(self, frames: Mapping[str, Any], check: Callable[[Dataset], None]) -> None:
+        def load(progress: Any) -> Loaded:
+            self.connection.begin()
+            try:
+                loaded = ingest(self.connection, self.request.settings, frames, progress, sharding)
+                check(loaded.dataset)
+                self._load_rules(loaded.dataset.ratings)
+            except BaseException:
+                self.connection.rollback()
+                raise
+            self.connection.commit()
+            return loaded
 
-        arguments = self.connection, self.request.settings, frames, accept
         sharding = self._sharding()
-        self._take(self.steps.run("Ingest", lambda progress: ingest(*arguments, progress, sharding)))
+        self._take(self.steps.run("Ingest", load))
 
     def _load_rules(self, ratings: Ratings) -> None:
         self.rules = load_rules(self.connection, self.request.settings, self.request.settings.encoding, ratings)
 
     def _take(self, loaded: Loaded) -> None:
-        self.loaded, ratings = loaded, loaded.ratings
+        self.loaded, ratings = loaded, loaded.dataset.ratings
         self.run.summary = {
             "settings": self.request.record(),
             **{"ratings": len(ratings), "users": len(ratings.users), "items": len(ratings.items)},
@@ -146,18 +157,16 @@ class Job:
             self._decide("unchanged", f"Nothing has changed since run {live.run_id}, so its tables stay.")
             return
         model = self.steps.run(
-            "Fold in", lambda _: load_model(self.connection, training.run_id).fold_in(self.loaded.ratings)
+            "Fold in", lambda _: load_model(self.connection, training.run_id).fold_in(self.loaded.dataset)
         )
         self._publish(model, training)
 
     def _publish(self, model: Recommender, training: Run) -> None:
         run, settings, staged = self.run, self.request.settings, Staged(self.workspace)
         recommender = replace(model, rules=self.rules)
-        ratings = with_excluded_users(recommender, self.loaded.ratings)
-        recommender = recommender.reindexed(ratings.users, ratings.items)
         run.model_run_id, run.listing_key = training.run_id, self._listing_key(training)
 
-        tables = self.steps.run("Make lists", lambda _: make_tables(recommender, ratings, settings.top_n))
+        tables = self.steps.run("Make lists", lambda _: make_tables(recommender, self.loaded.dataset, settings.top_n))
         catalogue = pl.DataFrame(self.connection.table("items"))
         self.steps.run(
             "Write", lambda _: staged.write(tables | self._run_tables(model, training), catalogue, settings.threads)
@@ -201,7 +210,7 @@ class Job:
         """Raise AuditError, or return what is worth saying beside the publish."""
         run, live = self.run, self.history.live_training()
         faults = audit_tables(self.connection, staged.database, self.rules, self.request.settings.top_n)
-        faults += audit_interest(recommender)
+        faults += audit_model(recommender)
         is_first = live is None or live.summary["is_sample"] != self.loaded.is_sample
         doubts = (
             audit_training(run.summary, live.summary if live and not is_first else {}) if run.kind == "train" else []

@@ -10,9 +10,10 @@ from pydantic import Field, ValidationError, create_model, model_validator
 
 from mfcore.errors import InputError
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
-from mfcore.warehouse.sources.settings import without_password
+from mfcore.sources.settings import without_password
+from mfcore.training_options import TrainingOptions
 from mfrec.config import anchored, find_config, read_config
-from mfrec.options import AllOptions, TrainingOptions
+from mfrec.options import AllOptions
 
 TRAINERS: dict[str, Any] = RATING_TRAINERS | INTEREST_TRAINERS
 # Said for one load, so a later run does not take them over.

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mfcore.data.centring import centre
-from mfcore.data.ratings import Ratings
+from mfcore.data.dataset import Dataset
 from mfcore.data.signal import Signal
 from mfcore.data.split import Split, split
 from mfcore.errors import InputError
@@ -22,8 +22,9 @@ from mfrec.steps import Steps, Work
 
 
 class Training:
-    def __init__(self, settings: Settings, ratings: Ratings) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset) -> None:
         """Raises InputError if the settings do not suit the ratings."""
+        ratings = dataset.ratings
         self.settings, self.ratings = settings, ratings
         by_rating = settings.ranking == "predicted_rating"
         if ratings.implicit and by_rating:

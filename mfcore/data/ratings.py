@@ -87,7 +87,8 @@ class Ratings:
         rows = self.by_user.transform(partial(without_repeats, add_up=self.implicit))
         if rows.size == len(self):
             return self
-        return replace(self, by_user=rows, events=self if self.implicit and rows.has_times else None)
+        keeps_events = self.implicit and (rows.has_times or rows.has_types)
+        return replace(self, by_user=rows, events=self if keeps_events else None)
 
     def collected(self) -> "Ratings":
         """In this process's memory."""

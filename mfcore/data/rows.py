@@ -28,6 +28,7 @@ class Rows:
     values: np.ndarray  # float32 (entries,)
     columns: int
     times: np.ndarray | None = None  # float64 (entries,): seconds since 1970, NaN where unknown
+    types: np.ndarray | None = None  # uint8 (entries,): each event's type
 
     @classmethod
     def group(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> "Rows":
@@ -55,13 +56,21 @@ class Rows:
 
     @classmethod
     def sorted(
-        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, times: np.ndarray | None, shape: tuple[int, int]
+        cls,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        values: np.ndarray,
+        times: np.ndarray | None,
+        shape: tuple[int, int],
+        types: np.ndarray | None = None,
     ) -> "Rows":
         """Sort entries by row, then by column."""
-        # Times ride along by way of each entry's position.
-        payload = values if times is None else np.arange(len(values), dtype=np.uint32)
-        matrix = cls.group(columns, rows, payload, shape[::-1]).transposed()
-        return matrix if times is None else replace(matrix, values=values[matrix.values], times=times[matrix.values])
+        if times is None and types is None:
+            return cls.group(columns, rows, values, shape[::-1]).transposed()
+        # Times and types ride along by way of each entry's position.
+        positions = cls.group(columns, rows, np.arange(len(values), dtype=np.uint32), shape[::-1]).transposed()
+        given = cls(positions.indptr, columns, values, shape[1], times, types)
+        return given._entries(positions.indptr, positions.values)
 
     @classmethod
     def empty(cls, rows: int, columns: int) -> "Rows":
@@ -81,6 +90,10 @@ class Rows:
     @property
     def has_times(self) -> bool:
         return self.times is not None
+
+    @property
+    def has_types(self) -> bool:
+        return self.types is not None
 
     def gather(self, work: Callable[..., Any], *by_row: Any) -> list[Any]:
         """work(block, its rows of each of `by_row`) for each block of rows. In memory, the matrix is one block."""
@@ -147,7 +160,8 @@ class Rows:
 
     def _entries(self, indptr: np.ndarray, chosen: np.ndarray) -> "Rows":
         times = None if self.times is None else self.times[chosen]
-        return Rows(indptr, self.indices[chosen], self.values[chosen], self.columns, times)
+        types = None if self.types is None else self.types[chosen]
+        return Rows(indptr, self.indices[chosen], self.values[chosen], self.columns, times, types)
 
     def renumbered(self, column_of: np.ndarray, columns: int) -> "Rows":
         """Column c becomes column_of[c], or goes if that is negative. Entries keep their order."""

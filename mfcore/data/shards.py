@@ -21,9 +21,11 @@ class ShardedRows(Rows):
     blocks: list[Any]  # Futures of Rows.
     edges: list[int]  # The first row of each block, and the number of rows.
     has_times: bool = False
+    has_types: bool = False
 
     def __init__(self, cluster: "Cluster", blocks: list[Any]) -> None:
-        counts, columns, has_times = zip(*cluster.results(cluster.deal((_outline, b) for b in blocks)), strict=True)
+        outlines = cluster.results(cluster.deal((_outline, block) for block in blocks))
+        counts, columns, has_times, has_types = zip(*outlines, strict=True)
         vars(self).update(
             cluster=cluster,
             blocks=blocks,
@@ -31,6 +33,7 @@ class ShardedRows(Rows):
             indptr=np.append(0, np.concatenate(counts).cumsum()),
             columns=columns[0],
             has_times=has_times[0],
+            has_types=has_types[0],
         )
 
     def gather(self, work: Callable[..., Any], *by_row: Any) -> list[Any]:
@@ -55,7 +58,8 @@ class ShardedRows(Rows):
         blocks = self.cluster.results(self.blocks)
         indices, values = (np.concatenate([getattr(block, name) for block in blocks]) for name in ("indices", "values"))
         times = np.concatenate([block.times for block in blocks]) if self.has_times else None
-        return Rows(self.indptr, indices, values, self.columns, times)
+        types = np.concatenate([block.types for block in blocks]) if self.has_types else None
+        return Rows(self.indptr, indices, values, self.columns, times, types)
 
     @cached_property
     def column_counts(self) -> np.ndarray:
@@ -78,8 +82,8 @@ class ShardedRows(Rows):
         return ShardedRows(self.cluster, deal((_side_by_side, *each) for each in pieces))
 
 
-def _outline(block: Rows) -> tuple[np.ndarray, int, bool]:
-    return block.counts, block.columns, block.has_times
+def _outline(block: Rows) -> tuple[np.ndarray, int, bool, bool]:
+    return block.counts, block.columns, block.has_times, block.has_types
 
 
 def _between(block: Rows, start: int, stop: int) -> Rows:

@@ -2,22 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
-from mfcore.ranking.recommender import Recommender
-
 # A difference counts once it is this many standard errors.
 BEYOND_NOISE = 3.0
 # Against the live run: less than this share of its data or NDCG, or this many times its RMSE, is a collapse.
 COLLAPSED_SHARE, COLLAPSED_RMSE = 0.5, 1.25
-
-
-def audit_interest(recommender: Recommender) -> list[str]:
-    """The interest model is in no table, and a NaN in it would only leave items out."""
-    if not (interest := recommender.interest):
-        return []
-    arrays = [interest.user_factors, interest.item_factors, *([interest.links.panels] if interest.links else [])]
-    return [] if all(np.isfinite(array).all() for array in arrays) else ["The interest model is not finite."]
 
 
 def audit_training(new: dict[str, Any], live: dict[str, Any]) -> list[str]:

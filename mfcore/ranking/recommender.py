@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mfcore.data.dataset import Dataset
 from mfcore.data.ids import UNKNOWN, Ids, take_rows
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
@@ -62,6 +63,11 @@ class Recommender:
             item_counts=None if counts is None else take_rows(counts, self.items.find(items.values)),
         )
 
+    def without_users(self, user_ids: list[str]) -> "Recommender":
+        """With no trace of these users. Itself, if it has none."""
+        is_kept = ~np.isin(np.arange(len(self.users)), self.users.find(user_ids))
+        return self if is_kept.all() else self.reindexed(self.users[is_kept], self.items)
+
     def aligned(self, ratings: Ratings) -> "Recommender":
         """With the rows of the ratings that it was trained on, and a note of them for fold-in."""
         return replace(
@@ -70,11 +76,12 @@ class Recommender:
             item_counts=ratings.by_user.column_counts,
         )
 
-    def fold_in(self, ratings: Ratings) -> "Recommender":
+    def fold_in(self, data: Ratings | Dataset) -> "Recommender":
         """Brought up to date with all of today's ratings, with no training.
 
         Users whose ratings changed are solved anew, as are new items and those whose count has doubled. The rest stay.
         """
+        ratings = data.ratings if isinstance(data, Dataset) else data
         with thread_budget():
             known = self.reindexed(ratings.users, ratings.items)
             changed = self.users.find(ratings.users.values) == UNKNOWN

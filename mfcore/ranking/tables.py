@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from mfcore.data.dataset import Dataset
 from mfcore.data.ids import Ids
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
@@ -19,15 +20,16 @@ Tables = dict[str, pl.DataFrame]
 LEADING_FACTORS, ITEMS_PER_END = 6, 8
 
 
-def with_excluded_users(recommender: Recommender, ratings: Ratings) -> Ratings:
+def _with_excluded_users(recommender: Recommender, ratings: Ratings) -> Ratings:
     """An unknown user with exclusions cannot share the popular list, so they get an empty row, and their own list."""
     exclude = recommender.rules.exclude
     users = ratings.users if exclude is None else ratings.users.including(exclude["user_id"])
     return ratings.reindexed(users, ratings.items)
 
 
-def make_tables(recommender: Recommender, ratings: Ratings, n: int) -> Tables:
-    """The recommender has the ids of `ratings`."""
+def make_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
+    ratings = _with_excluded_users(recommender, dataset.ratings)
+    recommender = recommender.reindexed(ratings.users, ratings.items)
     likeness = Likeness(recommender, ratings)
     item_ids = ratings.items.values
     lists = recommender.lists(ratings, n)

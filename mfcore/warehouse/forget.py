@@ -1,8 +1,5 @@
 """Erasing people, down to the bytes."""
 
-import numpy as np
-
-from mfcore.data.ids import UNKNOWN
 from mfcore.warehouse.keys import forget_users
 from mfcore.warehouse.models import kept_models, load_model, save_model
 from mfcore.warehouse.publish import Staged
@@ -20,9 +17,8 @@ def forget(workspace: Workspace, user_ids: list[str]) -> int:
         removed = forget_users(connection, user_ids)
         for run_id in kept_models(connection):
             model = load_model(connection, run_id)
-            if len(rows := (found := model.users.find(user_ids))[found != UNKNOWN]):
-                others = model.users[~np.isin(np.arange(len(model.users)), rows)]
-                save_model(connection, run_id, model.reindexed(others, model.items))
+            if (without := model.without_users(user_ids)) is not model:
+                save_model(connection, run_id, without)
         connection.commit()
         rewrite(connection, fresh)
     workspace.replace_warehouse(fresh)

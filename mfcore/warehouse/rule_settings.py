@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from mfcore.options import Options
-from mfcore.warehouse.sources.settings import Text
+from mfcore.sources.settings import Text
 
 
 class RuleSettings(Options):

@@ -8,9 +8,9 @@ import polars as pl
 from mfcore.data.ratings import Ratings
 from mfcore.errors import InputError
 from mfcore.ranking.rules import Rules
+from mfcore.sources.items import read_id_columns
 from mfcore.warehouse.keys import without_forgotten
 from mfcore.warehouse.rule_settings import RuleSettings
-from mfcore.warehouse.sources.items import read_id_columns
 from mfcore.warehouse.workspace import Connection
 
 

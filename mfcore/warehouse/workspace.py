@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from runpy import run_path
 from shutil import rmtree
 from time import sleep
 from typing import Any
@@ -18,7 +19,7 @@ from mfcore.warehouse.sql import quoted_name, quoted_text
 Connection = duckdb.DuckDBPyConnection
 
 # Of the warehouse and the published file. A new version brings its numbered files in migrations/.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -177,5 +178,10 @@ def _migrate(connection: Connection) -> None:
     [(version,)] = connection.sql("SELECT version FROM format").fetchall()
     _check_format(connection, version)
     for number in range(version + 1, FORMAT_VERSION + 1):
-        steps = "".join(file.read_text() for file in sorted(MIGRATIONS.glob(f"{number:03}-*.sql")))
-        connection.execute(f"BEGIN; {steps}; UPDATE format SET version = {number}; COMMIT")
+        connection.begin()
+        for step in sorted(MIGRATIONS.glob(f"{number:03}-*")):
+            if step.suffix == ".py":
+                run_path(str(step))["upgrade"](connection)
+            else:
+                connection.execute(step.read_text())
+        connection.execute(f"UPDATE format SET version = {number}; COMMIT")

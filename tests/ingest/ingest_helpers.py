@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.ingest import check_sources, ingest
-from mfcore.warehouse.sources.settings import SourceSettings
+from mfcore.sources.settings import SourceSettings
+from mfcore.warehouse.ingest import check_sources, ingest
 from mfcore.warehouse.workspace import Workspace
 
 HEADER = "user_id,item_id,rating"
@@ -43,7 +43,11 @@ class Site:
         settings = SourceSettings(sources=list(sources), **options)
         check_sources(settings)
         with self.connection() as connection:
-            return ingest(connection, settings, frames or {}, accept)
+            connection.begin()
+            loaded = ingest(connection, settings, frames or {})
+            accept(loaded.dataset.ratings)
+            connection.commit()
+            return loaded
 
     def refusal(self, *sources, **options):
         with pytest.raises(InputError) as error:

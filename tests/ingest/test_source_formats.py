@@ -152,9 +152,9 @@ def test_columns_by_position_or_name(site):
 
 def test_timestamps_are_never_ratings(site):
     loaded = site.load(site.write(csv([(user, item, 1_700_000_000) for user, item, _ in ROWS], "")))
-    assert loaded.ratings.implicit
-    assert set(loaded.ratings.values) == {1}
-    assert set(loaded.ratings.times) == {1_700_000_000}
+    assert loaded.dataset.ratings.implicit
+    assert set(loaded.dataset.ratings.values) == {1}
+    assert set(loaded.dataset.ratings.times) == {1_700_000_000}
 
 
 def test_a_folder_skips_what_is_not_data(site):

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from ingest_helpers import HEADER, Site, csv, rows
 
 from mfcore.errors import InputError
+from mfcore.sources.settings import SourceSettings
+from mfcore.warehouse.ingest import stored
 from mfcore.warehouse.keys import forget_users, without_forgotten
-from mfcore.warehouse.sources.ingest import stored
 
 ROWS = rows(40)
 TIMED = HEADER + ",timestamp"
@@ -29,7 +30,7 @@ def test_ratings_match_the_view_whatever_the_row_order(tmp_path_factory, files, 
         paths = [site.write(csv(events[::step], TIMED), f"{n}.csv") for n, events in enumerate(files)]
         paths.append(site.write(csv(ROWS)))
         loaded, again = (site.load(*paths, unrated=0, implicit=implicit) for _ in range(2))
-        assert loaded.ratings.to_frame()[:, :3].rows() == site.ratings()
+        assert loaded.dataset.ratings.to_frame()[:, :3].rows() == site.ratings()
         assert (again.added, again.removed) == (0, 0)
         keys |= {loaded.ratings_key, again.ratings_key}
     assert len(keys) == 1
@@ -40,7 +41,7 @@ def test_the_latest_rating_wins(site):
     site.load(site.write(csv(ROWS)), site.write(csv(first, TIMED), "b.csv"))
     later = site.write(csv([("a", "time", 5, 8), ("a", "load", 2, 5), ("a", "seen", 0, 9)], TIMED), "a.csv")
     expected = [("a", "load", 2), ("a", "seen", 4), ("a", "tie", 3), ("a", "time", 1)]
-    assert site.load(later, unrated=0).ratings.to_frame()[-4:, :3].rows() == site.ratings()[-4:] == expected
+    assert site.load(later, unrated=0).dataset.ratings.to_frame()[-4:, :3].rows() == site.ratings()[-4:] == expected
 
 
 def test_a_changed_file_mirrors_deletions_though_a_copy_was_loaded(site):
@@ -48,7 +49,7 @@ def test_a_changed_file_mirrors_deletions_though_a_copy_was_loaded(site):
     tonight = [*ROWS[4:], ("new", "101", 2.0)]
     loaded = site.load(site.write(csv(tonight)))
     assert (loaded.added, loaded.removed, site.ratings()) == (1, 4, sorted(tonight))
-    assert "1" not in loaded.ratings.users.values
+    assert "1" not in loaded.dataset.ratings.users.values
 
 
 @pytest.mark.parametrize("content", [csv(ROWS[:15]), csv(rows(40, first_user=50)), csv(ROWS)[:-40]])
@@ -75,7 +76,7 @@ def test_append_and_replace(site):
         return site.write(csv([(u, i, 1, day) for day in days for u, i, _ in ROWS], TIMED))
 
     def load(days, mode):
-        return set(site.load(plays(days), implicit=True, changed_source=mode).ratings.values)
+        return set(site.load(plays(days), implicit=True, changed_source=mode).dataset.ratings.values)
 
     assert load([1], "mirror") == {1}
     assert "--changed-source" in site.refusal(plays([2]), implicit=True)
@@ -92,7 +93,7 @@ def test_a_new_way_of_reading_leaves_no_stale_rows(site):
     assert site.ratings() == sorted(ROWS[:12])
     site.load(path, user_column=2, item_column=1)
     assert site.ratings() == sorted((item, user, value) for user, item, value in ROWS)
-    assert site.load(path, implicit=True).ratings.implicit
+    assert site.load(path, implicit=True).dataset.ratings.implicit
 
 
 def test_ratings_and_implicit_events_do_not_mix(site):
@@ -127,7 +128,7 @@ def test_a_refusal_at_the_last_moment_changes_nothing(site):
     items = site.write("id,title\n101,A\n102,B\n", "items.csv")
     assert site.refusal(site.write(csv(ROWS)), items=items, accept=refuse) == "40 ratings"
     with site.connection() as connection:
-        now = stored(connection)
+        now = stored(connection, SourceSettings())
     assert (now.is_sample, now.ratings_key, now.items_key) == (True, first.ratings_key, first.items_key)
 
 
@@ -151,7 +152,7 @@ def test_a_forgotten_user_never_returns(site):
     with site.connection() as connection:
         assert forget_users(connection, ["secret", "nobody"]) == 200
         assert without_forgotten(connection, pl.Series(["1", "secret"])).to_list() == [True, False]
-        assert stored(connection).ratings_key != first.ratings_key
+        assert stored(connection, SourceSettings()).ratings_key != first.ratings_key
     site.load(path, site.write(csv(theirs[:5]), "other.csv"))
     site.load(site.write(csv(theirs + ROWS[1:])), max_rejected=0.1)
     assert site.ratings() == sorted(ROWS[1:])
@@ -160,5 +161,5 @@ def test_a_forgotten_user_never_returns(site):
 
 
 def test_the_settings_import_nothing_heavy():
-    code = "import sys, mfcore.warehouse.sources.settings; print({'polars', 'duckdb', 'numpy'} & set(sys.modules))"
+    code = "import sys, mfcore.sources.settings; print({'polars', 'duckdb', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

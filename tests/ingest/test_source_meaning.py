@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from ingest_helpers import HEADER, Site, csv, rows
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.items import read_id_columns
-from mfcore.warehouse.sources.values import as_numbers
+from mfcore.sources.items import read_id_columns
+from mfcore.sources.values import as_numbers
 
 ODD_IDS = ["007", "7", "7.0", "NA", "null", "1e5", "12345678901234567890", "用户", "a'b", "x,y", '12" single', "a\nb"]
 ID_TEXT = st.text(st.characters(categories=["L", "N", "P", "S"], include_characters=" \n"), min_size=1, max_size=8)
@@ -27,7 +27,7 @@ def test_ids_come_back_as_typed(tmp_path_factory, drawn, delimiter):
     text = io.StringIO()
     csv_module.writer(text, delimiter=delimiter).writerows([HEADER.split(","), *table])
     loaded = site.load(site.write(text.getvalue()))
-    assert site.ratings() == loaded.ratings.to_frame().rows() == table
+    assert site.ratings() == loaded.dataset.ratings.to_frame().rows() == table
     as_json = pl.DataFrame(table, HEADER.split(","), orient="row").write_ndjson()
     assert site.load(site.write(as_json, "again.jsonl")).added == 0
 
@@ -83,7 +83,7 @@ def with_values(values):
     ],
 )
 def test_ordinary_scales_pass(site, values):
-    assert site.load(site.write(with_values(values))).ratings.scale == (min(values), max(values))
+    assert site.load(site.write(with_values(values))).dataset.ratings.scale == (min(values), max(values))
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,11 @@ def test_a_marker_is_asked_about(site, values, marker):
     path = site.write(with_values(values))
     assert f"--unrated={marker}" in site.refusal(path)
     loaded = site.load(path, unrated=marker)
-    assert (len(loaded.ratings), np.isnan(loaded.ratings.values).sum()) == (len(values), values.count(marker))
-    assert site.load(path, scale=[min(values), max(values)]).ratings.scale == (min(values), max(values))
+    assert (len(loaded.dataset.ratings), np.isnan(loaded.dataset.ratings.values).sum()) == (
+        len(values),
+        values.count(marker),
+    )
+    assert site.load(path, scale=[min(values), max(values)]).dataset.ratings.scale == (min(values), max(values))
 
 
 def test_a_later_small_file_is_judged_by_the_known_scale(site):
@@ -140,9 +143,9 @@ def test_orders_with_guests_and_returns(site):
     assert "--where" in site.refusal(days, implicit=True)
     assert "--where" in site.refusal(days, implicit=True, where="nothing > 1")
     loaded = site.load(days, implicit=True, where="CustomerID > 0 AND InvoiceNo NOT LIKE 'A%' AND Quantity < 10")
-    assert (loaded.added, loaded.filtered, loaded.rejected, len(loaded.ratings.events)) == (25, 2, 0, 25)
+    assert (loaded.added, loaded.filtered, loaded.rejected, len(loaded.dataset.ratings.events)) == (25, 2, 0, 25)
     assert site.ratings()[0] == ("1", "101", 1)
-    assert site.load().ratings.implicit
+    assert site.load().dataset.ratings.implicit
 
 
 def test_items_are_typed_without_damage(site):

@@ -19,8 +19,8 @@ FRAME = pl.DataFrame(TABLE, ["user_id", "item_id", "rating", "date", "review"], 
 
 def in_pieces(monkeypatch):
     for name, size in {"PIECE_BYTES": 15_001, "_HEAD_BYTES": 12_000, "PIECE_ROWS": 700}.items():
-        monkeypatch.setattr(f"mfcore.warehouse.sources.readers.{name}", size)
-    monkeypatch.setattr("mfcore.warehouse.sources.staging.ROWS_PER_WRITE", 1000)
+        monkeypatch.setattr(f"mfcore.sources.readers.{name}", size)
+    monkeypatch.setattr("mfcore.warehouse.staging.ROWS_PER_WRITE", 1000)
 
 
 def write_sqlite(path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from ingest_helpers import rows
 
-from mfcore.warehouse.sources.settings import without_password
+from mfcore.sources.settings import without_password
 
 PASSWORD = "hunter2hunter2"
 

@@ -6,7 +6,7 @@ from statistics import mode
 
 import polars as pl
 
-from mfcore.warehouse.sources.names import count_usual, plain
+from mfcore.sources.names import count_usual, plain
 
 HEAD_ROWS = 200  # The layout and the columns are judged by this many rows.
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")

@@ -1,27 +1,29 @@
-"""The way in: check sources quickly, load them in one transaction, and say what happened."""
+"""The way in: check sources quickly, load them, and say what happened."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from mfcore.data.ratings import Ratings
+import polars as pl
+
+from mfcore.data.dataset import Dataset
 from mfcore.data.sample import sample
 from mfcore.errors import InputError
+from mfcore.sources.cleaning import hints_for
+from mfcore.sources.columns import choose_columns
+from mfcore.sources.find import Source, find_sources
+from mfcore.sources.items import item_columns, items_digest, read_items, store_items
+from mfcore.sources.readers import UNREAD, read_table
+from mfcore.sources.settings import SourceSettings
+from mfcore.sources.table import Table
+from mfcore.sources.where import meets_where
 from mfcore.threads import Progress
+from mfcore.warehouse.ledger import SAMPLE
+from mfcore.warehouse.loading import Load
 from mfcore.warehouse.ratings import Sharding, load_ratings, ratings_digest
-from mfcore.warehouse.sources.cleaning import hints_for
-from mfcore.warehouse.sources.columns import choose_columns
-from mfcore.warehouse.sources.find import Source, find_sources
-from mfcore.warehouse.sources.items import item_columns, items_digest, read_items, store_items
-from mfcore.warehouse.sources.ledger import SAMPLE
-from mfcore.warehouse.sources.loading import Load
-from mfcore.warehouse.sources.readers import UNREAD, read_table
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import Table
-from mfcore.warehouse.sources.where import meets_where
 from mfcore.warehouse.workspace import Connection, connect, spilling
 
 MIN_RATINGS = 10
@@ -29,7 +31,7 @@ MIN_RATINGS = 10
 
 @dataclass(frozen=True)
 class Loaded:
-    ratings: Ratings
+    dataset: Dataset
     is_sample: bool
     ratings_key: str
     items_key: str
@@ -58,54 +60,47 @@ def ingest(
     connection: Connection,
     settings: SourceSettings,
     frames: Mapping[str, Any] = MappingProxyType({}),
-    accept: Callable[[Ratings], None] = lambda ratings: None,
     progress: Progress = lambda share: None,
     sharding: Sharding | None = None,
 ) -> Loaded:
-    """Load the sources and frames. Any error, one from `accept` too, leaves the warehouse as it was."""
+    """Load the sources and frames. The caller owns the transaction."""
     sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
     items = read_items(settings) if settings.items else None
     with spilling(connection):
-        return _ingest(connection, settings, sources, items, accept, progress, sharding)
+        return _ingest(connection, settings, sources, items, progress, sharding)
 
 
 def _ingest(
     connection: Connection, settings: SourceSettings, sources: list[Source], items: Table | None,
-    accept: Callable[[Ratings], None], progress: Progress, sharding: Sharding | None,
+    progress: Progress, sharding: Sharding | None,
 ) -> Loaded:  # fmt: skip
-    connection.begin()
-    try:
+    load = Load(connection, settings)
+    if items and not sources and all(entry.name == SAMPLE for entry in load.ledger.entries):
+        raise InputError("There is an items file, but no ratings. Name a source too.")
+    if not sources and not load.ledger.entries:
+        ratings, titles = sample()
+        sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
         load = Load(connection, settings)
-        if items and not sources and all(entry.name == SAMPLE for entry in load.ledger.entries):
-            raise InputError("There is an items file, but no ratings. Name a source too.")
-        if not sources and not load.ledger.entries:
-            ratings, titles = sample()
-            sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
-            load = Load(connection, settings)
-        load.run(sources, progress)
-        progress(0.8)
-        notes = _notes(load, sources)
-        _check_enough(connection, load.filtered)
-        if items:
-            notes.append(store_items(connection, items, settings))
-        loaded = stored(connection, sharding)
-        accept(loaded.ratings)
-    except BaseException:
-        connection.rollback()
-        raise
-    connection.commit()
+    load.run(sources, progress)
+    progress(0.8)
+    notes = _notes(load, sources)
+    _check_enough(connection, load.filtered)
+    if items:
+        notes.append(store_items(connection, items, settings))
+    loaded = stored(connection, settings, sharding)
     progress(1.0)
     return replace(
         loaded, notes=notes, added=load.added, removed=load.removed, rejected=load.rejected, filtered=load.filtered
     )
 
 
-def stored(connection: Connection, sharding: Sharding | None = None) -> Loaded:
+def stored(connection: Connection, settings: SourceSettings, sharding: Sharding | None = None) -> Loaded:
     """What the warehouse holds now."""
     with spilling(connection) if sharding else nullcontext():
         ratings = load_ratings(connection, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
-    return Loaded(ratings, is_sample, ratings_digest(ratings), items_digest(connection))
+    dataset = Dataset(ratings, pl.DataFrame(connection.table("items")))
+    return Loaded(dataset, is_sample, ratings_digest(ratings), items_digest(connection))
 
 
 def _check_enough(connection: Connection, filtered: int) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.columns import Columns, choose_columns
-from mfcore.warehouse.sources.readers import Hints
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import Table
-from mfcore.warehouse.sources.values import (
+from mfcore.sources.columns import Columns, choose_columns
+from mfcore.sources.readers import Hints
+from mfcore.sources.settings import SourceSettings
+from mfcore.sources.table import Table
+from mfcore.sources.values import (
     as_numbers,
     as_text,
     as_times,
@@ -20,7 +20,7 @@ from mfcore.warehouse.sources.values import (
     is_rounded,
     without_float_mark,
 )
-from mfcore.warehouse.sources.where import meets_where
+from mfcore.sources.where import meets_where
 from mfcore.warehouse.workspace import Connection
 
 _EVENT_COLUMNS = ["user_id", "item_id", "value", "time"]

@@ -10,11 +10,14 @@ from typing import NamedTuple
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.cleaning import Cleaned, check_rejects, clean, hints_for
+from mfcore.sources.find import Source
+from mfcore.sources.readers import read_pieces
+from mfcore.sources.scale import check_scale
+from mfcore.sources.settings import SourceSettings
 from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.keys import drop_unused_keys, without_forgotten
-from mfcore.warehouse.sources.cleaning import Cleaned, check_rejects, clean, hints_for
-from mfcore.warehouse.sources.find import Source
-from mfcore.warehouse.sources.ledger import (
+from mfcore.warehouse.ledger import (
     SAMPLE,
     Entry,
     Ledger,
@@ -22,10 +25,7 @@ from mfcore.warehouse.sources.ledger import (
     events_of,
     file_digest,
 )
-from mfcore.warehouse.sources.readers import read_pieces
-from mfcore.warehouse.sources.scale import check_scale
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.staging import Staging, count_shared
+from mfcore.warehouse.staging import Staging, count_shared
 from mfcore.warehouse.workspace import Connection, connect, count_rows
 
 

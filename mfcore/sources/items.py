@@ -6,14 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.columns import ask, filled_columns, pick
+from mfcore.sources.find import one_source
+from mfcore.sources.names import count_usual, plain, usual
+from mfcore.sources.readers import Hints, read_table
+from mfcore.sources.settings import SourceSettings
+from mfcore.sources.table import HEAD_ROWS, Table, distinct_names
+from mfcore.sources.values import as_numbers, as_text, id_text, typed, without_float_mark
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sources.columns import ask, filled_columns, pick
-from mfcore.warehouse.sources.find import one_source
-from mfcore.warehouse.sources.names import count_usual, plain, usual
-from mfcore.warehouse.sources.readers import Hints, read_table
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import HEAD_ROWS, Table, distinct_names
-from mfcore.warehouse.sources.values import as_numbers, as_text, id_text, typed, without_float_mark
 from mfcore.warehouse.workspace import Connection
 
 MIN_MATCH = 0.2

@@ -8,7 +8,7 @@ from time import time
 from typing import Any
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.settings import SourceSettings, without_password
+from mfcore.sources.settings import SourceSettings, without_password
 
 _NOT_DATA = re.compile(r"(?i)^([._]|~\$|readme|licen[cs]e)|(\.(md|toml|html|pdf|crc|tmp|part|partial|bak|wal|ini)|~)$")
 

@@ -6,8 +6,8 @@ from collections import Counter
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.names import count_usual
-from mfcore.warehouse.sources.table import HEAD_ROWS
+from mfcore.sources.names import count_usual
+from mfcore.sources.table import HEAD_ROWS
 
 MAX_COLUMNS = 2000
 MAX_LINE = 2**20  # Characters, in the first lines: the layout is found from these.

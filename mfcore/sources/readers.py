@@ -14,13 +14,13 @@ import fastexcel
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.databases import read_database
-from mfcore.warehouse.sources.delimited import MAX_LINE, read_grid
-from mfcore.warehouse.sources.find import Source, is_database
-from mfcore.warehouse.sources.names import count_usual
-from mfcore.warehouse.sources.records import is_json_lines, read_json
-from mfcore.warehouse.sources.table import HEAD_ROWS, Table, from_grid
-from mfcore.warehouse.sources.text import end_of_lines, whole_lines
+from mfcore.sources.databases import read_database
+from mfcore.sources.delimited import MAX_LINE, read_grid
+from mfcore.sources.find import Source, is_database
+from mfcore.sources.names import count_usual
+from mfcore.sources.records import is_json_lines, read_json
+from mfcore.sources.table import HEAD_ROWS, Table, from_grid
+from mfcore.sources.text import end_of_lines, whole_lines
 
 PIECE_ROWS, PIECE_BYTES = 1_000_000, 32 * 2**20
 _HEAD_BYTES = 2 * MAX_LINE

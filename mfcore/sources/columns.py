@@ -6,10 +6,10 @@ from typing import NamedTuple, NoReturn
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sources.names import plain, usual
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import HEAD_ROWS, Table
-from mfcore.warehouse.sources.values import as_numbers, as_text
+from mfcore.sources.names import plain, usual
+from mfcore.sources.settings import SourceSettings
+from mfcore.sources.table import HEAD_ROWS, Table
+from mfcore.sources.values import as_numbers, as_text
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}([ T,]|$))|\b{_MONTH}[- ](\d\d?\w*,? )?\d{{2,4}}\b"

@@ -6,11 +6,11 @@ from itertools import islice, product
 import duckdb
 import polars as pl
 
+from mfcore.sources.columns import Columns, ask
+from mfcore.sources.settings import SourceSettings
+from mfcore.sources.table import Table
+from mfcore.sources.values import as_text, is_blank, typed
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sources.columns import Columns, ask
-from mfcore.warehouse.sources.settings import SourceSettings
-from mfcore.warehouse.sources.table import Table
-from mfcore.warehouse.sources.values import as_text, is_blank, typed
 from mfcore.warehouse.workspace import Connection
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.table import Table, distinct_names
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sources.table import Table, distinct_names
 from mfcore.warehouse.sql import quoted_text
 from mfcore.warehouse.workspace import Connection, connect
 

@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 
 from mfcore.errors import BusyError, InputError
-from mfcore.warehouse.sources.find import Source
+from mfcore.sources.find import Source
 from mfcore.warehouse.sql import quoted_name
 from mfcore.warehouse.workspace import connect
 

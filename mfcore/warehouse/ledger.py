@@ -11,10 +11,10 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.cleaning import Cleaned
+from mfcore.sources.values import as_numbers
 from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sources.cleaning import Cleaned
-from mfcore.warehouse.sources.staging import count_shared
-from mfcore.warehouse.sources.values import as_numbers
+from mfcore.warehouse.staging import count_shared
 from mfcore.warehouse.workspace import Connection, count_rows
 
 SAMPLE = "the generated sample"
