@@ -41,6 +41,11 @@ def id_text(column: pl.Series) -> pl.Series:
     return as_text(column.fill_nan(None) if column.dtype.is_float() else column)
 
 
+def canonical_ids(ids: list[str]) -> list[str]:
+    """Spell typed ids as the warehouse does."""
+    return pl.Series(ids, dtype=pl.String).str.strip_chars().str.replace(r"^(-?\d+)\.0$", "${1}").to_list()
+
+
 def has_float_mark(ids: pl.Series) -> bool:
     """Whether every id is of the form 17850.0."""
     return all(part.str.contains(r"^-?\d+\.0$").all() for part in (ids.head(100), ids))

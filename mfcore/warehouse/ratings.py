@@ -15,6 +15,7 @@ from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
 from mfcore.data.shards import ShardedRows
 from mfcore.errors import InputError
+from mfcore.sources.settings import SourceSettings
 from mfcore.threads import balanced_edges
 from mfcore.warehouse.frames import query_frame
 from mfcore.warehouse.sql import quoted_text
@@ -47,6 +48,11 @@ def load_ratings(connection: Connection, sharding: Sharding | None = None) -> Ra
     else:
         rows = as_rows(len(users), _renumbered(pl.DataFrame(connection.sql(events)), row_of_key))
     return Ratings(users, items, rows, implicit).merged()
+
+
+def seen_events_sql(settings: SourceSettings) -> str:
+    """A query for the user_key and item_key of the events that keep an item out of its user's list."""
+    return "SELECT user_key, item_key FROM keyed_events"
 
 
 def _renumbered(events: pl.DataFrame, row_of_key: np.ndarray) -> pl.DataFrame:
