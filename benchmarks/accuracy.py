@@ -19,7 +19,7 @@ import scipy.linalg
 
 import mfrec
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
-from mfcore.warehouse.frames import query_frame
+from mfcore.sql import query_frame
 from mfcore.warehouse.workspace import Workspace
 
 

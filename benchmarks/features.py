@@ -27,9 +27,9 @@ from mfcore.data.sample import synthetic
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.ranking.similar import Likeness
 from mfcore.sources.settings import SourceSettings
-from mfcore.warehouse.frames import query_frame
+from mfcore.sql import connect, query_frame
 from mfcore.warehouse.ingest import ingest
-from mfcore.warehouse.workspace import Workspace, connect
+from mfcore.warehouse.workspace import Workspace
 from mfrec.server import Server
 
 SHAPES = {

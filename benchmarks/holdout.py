@@ -9,7 +9,7 @@ from mfcore.sources.cleaning import clean, hints_for
 from mfcore.sources.find import find_sources
 from mfcore.sources.readers import read_pieces
 from mfcore.sources.settings import SourceSettings
-from mfcore.warehouse.workspace import connect
+from mfcore.sql import connect
 
 LIST_LENGTH = 10
 

@@ -17,6 +17,10 @@ class AuditError(MfrecError):
     """The new tables failed a check, so the live ones stay."""
 
 
+class DamageError(MfrecError):
+    """A file of the workspace is missing or damaged. The message says how to get it back."""
+
+
 class BusyError(MfrecError):
     """Another program holds the warehouse, or a database server does not answer. Trying again later may work."""
 

@@ -1,5 +1,7 @@
 """DuckDB for the sources and the warehouse alike: connections, frames as tables, and users' text as SQL."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +11,10 @@ if TYPE_CHECKING:
     import polars as pl
 
 Connection = duckdb.DuckDBPyConnection
+
+# DuckDB gives both of these as general I/O errors, so only their words tell them apart.
+_SIGNS_OF_USE = ("set lock", "different configuration", "file handle conflict")
+_SIGNS_OF_DAMAGE = ("not a valid DuckDB database", "Could not read enough bytes", "Corrupt database file", "checksum")
 
 
 def connect(
@@ -21,6 +27,39 @@ def connect(
     if threads:
         connection.execute("SET threads = ?", [threads])
     return connection
+
+
+@contextmanager
+def attached(database: Path) -> Iterator[Connection]:
+    """Read the file as it is now. Connecting to it would share, or clash with, any connection that this process has."""
+    with connect() as connection:
+        name = quoted_name(database.stem)
+        connection.execute(f"ATTACH {quoted_text(database)} AS {name} (TYPE duckdb, READ_ONLY); USE {name}")
+        yield connection
+
+
+def table_names(connection: Connection) -> list[str]:
+    query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() AND schema_name = 'main'"
+    return [name for (name,) in connection.sql(query).fetchall()]
+
+
+def is_in_use(error: duckdb.Error) -> bool:
+    return any(sign in str(error) for sign in _SIGNS_OF_USE)
+
+
+def is_damage(error: duckdb.Error) -> bool:
+    return isinstance(error, duckdb.SerializationException) or any(sign in str(error) for sign in _SIGNS_OF_DAMAGE)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C or a cancel during a query into a RuntimeError. This turns it back."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
 
 
 def count_rows(connection: Connection, rows: str) -> int:

@@ -4,15 +4,17 @@ Kernels release the GIL and run as short jobs. Tasks that train side by side dra
 so a task that finishes leaves its cores to the others. No result depends on the number of threads.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -87,8 +89,27 @@ _single_threaded_blas = _SingleThreadedBlas()
 _open_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
 
 
+@cache
+def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), memberships: Path = Path("/proc/self/cgroup")) -> float:
+    """How many cores' worth of time this process gets, as in a container. The groups above its own can limit it too."""
+    own_groups = [Path("/")]
+    with suppress(OSError):
+        own_groups += [Path(line.split(":", 2)[2]) for line in memberships.read_text().splitlines()]
+    quotas = [math.inf]
+    for group in {str(each).lstrip("/") for own in own_groups for each in (own, *own.parents)}:
+        version_1 = [cgroups / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        version_2 = [cgroups / group / "cpu.max"]
+        for files in (version_1, version_2):
+            with suppress(OSError):
+                quota, period = " ".join(file.read_text() for file in files).split()
+                if quota not in ("max", "-1"):
+                    quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
 
 
 @contextmanager

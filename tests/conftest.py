@@ -49,3 +49,13 @@ def shop(tmp_path, monkeypatch, films, prefect_server):
 
     monkeypatch.chdir(tmp_path)
     return Shop(tmp_path, *films)
+
+
+@pytest.fixture
+def plain_shop(tmp_path, monkeypatch, films):
+    """The same, where `mfrec.run` and its like do their steps as plain calls. With no Prefect, that is quicker."""
+    from support import Shop, launch_plainly
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mfrec.api.launch", launch_plainly)
+    return Shop(tmp_path, *films)

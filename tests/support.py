@@ -57,6 +57,20 @@ class Shop:
         )
 
 
+def launch_plainly(request, parameters, display=None):
+    """In place of `mfrec.api.launch`."""
+    from mfcore.warehouse.workspace import Workspace
+    from mfrec import pipeline
+    from mfrec.session import check_workspace, open_session
+    from mfrec.steps import Steps
+
+    work = {"train": pipeline.refresh, "update": pipeline.update, "rollback": pipeline.rollback}[request.kind]
+    workspace = Workspace(request.settings.dir)
+    check_workspace(request)
+    with workspace.turn(), open_session(workspace, request, Steps(display)) as session:
+        return session.result(work(session, *parameters.values()))
+
+
 def command(*words, cwd, **environment):
     return subprocess.run(
         [*MFREC, *map(str, words)], cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=240

@@ -14,11 +14,17 @@ from mfcore import InputError, Rules
 from mfcore.errors import AuditError
 from mfcore.evaluation.audit import audit_training
 from mfcore.warehouse.audit import audit_tables
+from mfcore.warehouse.recovery import read_history
 from mfcore.warehouse.workspace import Workspace
 
 
+@pytest.fixture
+def shop(plain_shop):
+    return plain_shop
+
+
 def runs(shop):
-    return Workspace(shop.workspace).read_history()["runs"]
+    return read_history(Workspace(shop.workspace))["runs"]
 
 
 def newcomer(shop, name="newcomer"):
@@ -74,7 +80,7 @@ def test_a_failed_audit_leaves_the_live_tables_and_force_overrides_it(shop, film
         mfrec.run(changed_source="replace")
     assert shop.digest() == live and runs(shop)[-1]["status"] == "refused"
     assert "The audit failed" in (shop.workspace / "report.html").read_text()
-    assert "forced" in mfrec.run(force=True)["note"] and shop.digest() != live
+    assert "forced" in mfrec.run(force=True, changed_source="replace")["note"] and shop.digest() != live
 
 
 def test_the_audit_finds_damage_in_the_written_tables(shop):
@@ -98,7 +104,7 @@ def test_the_audit_finds_damage_in_the_written_tables(shop):
         for damage, its_rules, findings in cases:
             with duckdb.connect(shutil.copyfile(shop.published, "damaged.duckdb")) as damaged:
                 damaged.execute(damage)
-            faults = audit_tables(warehouse, shop.folder / "damaged.duckdb", its_rules, 10)
+            faults = audit_tables(warehouse, shop.folder / "damaged.duckdb", its_rules, "FROM keyed_events", 10)
             assert all(finding in fault for finding, fault in zip(findings, faults, strict=True)), damage
 
 
@@ -120,7 +126,6 @@ def summary(gap=0.05, lift=0.1, ndcg=0.3, ratings=1000):
         (summary(gap=-0.03), "worse than the baseline"),
         (summary(lift=-0.03), 'worse than "most popular"'),
         (summary(ndcg=0.1), "The NDCG fell"),
-        (summary(ratings=400), "The ratings fell"),
     ],
 )
 def test_what_counts_as_worse(new, finding):

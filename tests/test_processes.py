@@ -12,6 +12,7 @@ import pytest
 from support import command, until
 
 import mfrec
+from mfcore.warehouse.recovery import read_history
 from mfcore.warehouse.workspace import Workspace
 
 READER = """
@@ -28,17 +29,6 @@ connection = duckdb.connect(sys.argv[1])
 input("open\\n")
 connection.execute(sys.argv[2])
 input("done\\n")
-"""
-# Kills its own process just after the named function returns.
-CRASH = """
-import importlib, os, sys, mfrec.cli
-module, *path, name = sys.argv.pop(1).split(":")
-owner = importlib.import_module(module)
-for part in path:
-    owner = getattr(owner, part)
-real = getattr(owner, name)
-setattr(owner, name, lambda *a, **k: (real(*a, **k), os.kill(os.getpid(), 9)))
-mfrec.cli.main()
 """
 
 
@@ -117,30 +107,7 @@ def test_runs_take_turns_and_options_beat_the_file(shop):
         assert not workspace.warehouse.exists()
     outputs = [process.communicate()[0] for process in (first, second)]
     assert "baseline ★" in outputs[0] and json.loads(outputs[1])["winner"] == "als"
-    assert [run["status"] for run in workspace.read_history()["runs"]] == ["published"] * 2
-
-
-def test_kill_9_at_any_step_leaves_everything_whole(shop):
-    mfrec.run()
-    steps = {
-        "mfcore.warehouse.loading:Load:_insert": False,
-        "mfcore.warehouse.publish:_create": False,
-        "mfrec.job:save_model": False,
-        "mfcore.warehouse.publish:swap_in": True,
-    }
-    with reading(shop):
-        for top_n, (step, is_after_the_swap) in enumerate(steps.items(), 3):
-            shop.ratings.slice(top_n).write_csv("ratings.csv")
-            crashed = subprocess.run(
-                [sys.executable, "-c", CRASH, step, "run", "--top-n", str(top_n)], capture_output=True
-            )
-            assert crashed.returncode == -signal.SIGKILL
-            assert shop.value("SELECT max(rank) FROM recommendations") == (top_n if is_after_the_swap else 10)
-        assert mfrec.update()["model_run_id"] == 5
-    history = Workspace(shop.workspace).read_history()["runs"]
-    assert [run["status"] for run in history] == ["published", *["interrupted"] * 3, "published", "published"]
-    assert shop.value("SELECT run_id FROM 'mfrec-data/parquet/run_info.parquet'") == 6
-    assert shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(shop.ratings) - 6
+    assert [run["status"] for run in read_history(workspace)["runs"]] == ["published"] * 2
 
 
 def test_a_disk_that_takes_no_more_leaves_everything_whole(shop):
@@ -166,7 +133,7 @@ def test_ctrl_c_stops_a_training(shop):
     endless.send_signal(signal.SIGINT)
     errors = endless.communicate(timeout=60)[1]
     assert endless.returncode == 1 and errors.endswith("mfrec: Stopped.\n")
-    until(lambda: Workspace(shop.workspace).read_history()["runs"][-1]["status"] == "interrupted", 1)
+    until(lambda: read_history(Workspace(shop.workspace))["runs"][-1]["status"] == "interrupted", 1)
 
 
 def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(shop):

@@ -14,6 +14,11 @@ from mfrec.settings import Request
 ORDERS, BOOKS, FILMS = code_blocks("docs/recipes.md", "toml")
 
 
+@pytest.fixture
+def shop(plain_shop):
+    return plain_shop
+
+
 def test_a_shops_daily_orders(shop):
     (shop.folder / "mfrec.toml").write_text(ORDERS)
     (shop.folder / "orders").mkdir()

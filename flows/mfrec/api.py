@@ -1,29 +1,27 @@
 """What the commands do, as functions."""
 
-import os
-import sys
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mfcore.errors import InputError
+from mfcore.errors import BusyError, InputError
 from mfcore.ranking.recommender import Recommender
-from mfcore.warehouse.forget import forget as erase
+from mfcore.sources.values import canonical_ids
 from mfcore.warehouse.ingest import check_sources, stored
 from mfcore.warehouse.models import load_model
+from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.recovery import finish_last_run, read_history
 from mfcore.warehouse.rules import load_rules, read_rule_files
-from mfcore.warehouse.runs import History
+from mfcore.warehouse.runs import History, Kind
+from mfcore.warehouse.transaction import open_history
 from mfcore.warehouse.workspace import Workspace
-from mfrec.report import write_report
-from mfrec.server import NO_TELEMETRY, Server, client_environment, served_at
+from mfrec.forgetting import forget_users
+from mfrec.server.client import connected
+from mfrec.session import check_workspace
 from mfrec.settings import Request
-
-if TYPE_CHECKING:
-    from mfrec.steps import Display
+from mfrec.steps import Display
 
 
 def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bool = True, **settings: Any) -> dict:
@@ -31,53 +29,49 @@ def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bo
 
     A source is a path, an address, a Polars or pandas frame, or a dict of frames by name.
     """
-    return _launch_with("refresh", sources, config, settings, force=force, retrain=retrain)
+    return launch(_request("train", sources, settings, config, force), {"retrain": retrain})
 
 
 def update(*sources: Any, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
     """Fold new ratings into the live model and publish, as `mfrec update`."""
-    return _launch_with("update", sources, config, settings, force=force)
+    return launch(_request("update", sources, settings, config, force), {})
 
 
 def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
     """Publish an earlier run's model, as `mfrec rollback`."""
-    return _launch_with("rollback", (), config, settings, run=run, force=force)
+    return launch(_request("rollback", (), settings, config, force), {"run": run})
 
 
 def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> int:
-    """Erase these users, as `mfrec forget`, and count their events. It is no flow: Prefect must not see the ids."""
-    with _existing(Request(settings, config)) as workspace:
-        removed = erase(workspace, [str(user_id) for user_id in user_ids])
-        with workspace.open() as connection:
-            history = History(workspace, connection)
-            with history.recording("forget") as record:
-                record.status, record.note = "done", f"Erased {len(user_ids):,} users and their {removed:,} events."
-            if (live := history.latest()) and workspace.published.exists():
-                write_report(history, live, workspace.published)
-    return removed
+    """Erase these users, as `mfrec forget`, and count their events."""
+    if not user_ids:
+        raise InputError("Name at least one user to forget.")
+    with _opened(Request(settings, config)) as history:
+        return forget_users(history, canonical_ids([str(user_id) for user_id in user_ids]))
 
 
 def load(*, config: str | Path = "", **settings: Any) -> Recommender:
     """The live recommender, with the stored ratings folded in and under today's rules."""
-    request = Request(settings, config)
-    with _existing(request) as workspace, workspace.open() as connection:
-        if not (live := History(workspace, connection).latest()) or not live.model_run_id:
-            raise InputError(f"Nothing is published in {workspace.folder} yet.")
-        request.inherit(live.summary["settings"])
-        dataset = stored(connection, request.settings).dataset
-        rules = load_rules(connection, request.settings, request.settings.encoding, dataset.ratings)
-        return replace(load_model(connection, live.model_run_id).fold_in(dataset), rules=rules)
+    request = Request(settings, config, "update")
+    with _opened(request) as history:
+        if not (training := history.live_training()):
+            raise InputError(f"Nothing is published in {history.workspace.folder} yet.")
+        in_force = request.resolve(history.earlier_settings()).settings
+        dataset = stored(history.connection, in_force).dataset
+        rules = load_rules(history.connection, in_force, in_force.encoding, dataset.ratings)
+        return replace(load_model(history.connection, training.run_id).fold_in(dataset), rules=rules)
 
 
 @contextmanager
-def _existing(request: Request) -> Iterator[Workspace]:
+def _opened(request: Request) -> Iterator[History]:
     workspace = Workspace(request.settings.dir)
     workspace.require()
-    with workspace.turn():
-        yield workspace
+    check_ownership(workspace)
+    with workspace.turn(), open_history(workspace) as history:
+        yield history
 
 
-def _launch_with(flow: str, sources: tuple, config: str | Path, settings: dict[str, Any], **parameters: Any) -> dict:
+def _request(kind: Kind, sources: tuple, settings: dict[str, Any], config: str | Path, force: bool) -> Request:
     paths = []
     frames: dict[str, Any] = {}
     for source in sources:
@@ -87,75 +81,39 @@ def _launch_with(flow: str, sources: tuple, config: str | Path, settings: dict[s
             frames.update(source)
         else:
             frames[str(len(frames) + 1)] = source
-    return launch(flow, Request(settings | ({"sources": paths} if paths else {}), config), parameters, frames)
+    return Request(settings | ({"sources": paths} if paths else {}), config, kind, force, frames)
 
 
-def launch(
-    flow: str,
-    request: Request,
-    parameters: dict[str, Any],
-    frames: Mapping[str, Any] | None = None,
-    display: "Display | None" = None,
-) -> dict:
-    """Run a flow in this process. What can be checked is checked before Prefect starts."""
-    workspace = Workspace(request.settings.dir)
-    if flow != "refresh":
-        request.inherit(workspace.read_history()["settings"])
-    if flow != "rollback":
-        check_sources(request.settings)
-    read_rule_files(request.settings, request.settings.encoding)
-
+def launch(request: Request, parameters: dict[str, Any], display: Display | None = None) -> dict:
+    """Run the request's flow in this process."""
+    _check_early(request)
     if display:
         display.advance("Start Prefect", 0)
-    with _prefect(workspace) as has_ui:
+    with connected(Workspace(request.settings.dir)) as has_ui:
         from mfrec import flows
 
         if display:
             display.advance("Start Prefect", 1)
-        token = flows.local_caller.set(flows.Caller(request, frames or {}, display, has_ui))
+        flow = flows.FLOWS[request.kind]
+        token = flows.local_caller.set(flows.Caller(request, display, has_ui))
         try:
-            return getattr(flows, flow)(
-                config=str(request.config or ""), settings=request.record()["passed"], **parameters
-            )
+            return flow(config=str(request.config or ""), force=request.force, settings=request.public(), **parameters)
         finally:
             flows.local_caller.reset(token)
 
 
-@contextmanager
-def _prefect(workspace: Workspace) -> Iterator[bool]:
-    """Use the configured server, else that of `mfrec serve`, else a throwaway. Yields whether it has a UI."""
-    with ExitStack() as stack:
-        server, environment = None, NO_TELEMETRY
-        if "prefect" in sys.modules:
-            url = sys.modules["prefect"].settings.get_current_settings().api.url
-        else:
-            url = os.environ.get("PREFECT_API_URL")
-        if not url and (url := served_at(workspace)):
-            environment = client_environment(url, workspace.internal / "prefect")
-        elif not url:
-            home = Path(stack.enter_context(TemporaryDirectory(prefix="mfrec-")))
-            server = stack.enter_context(closing(Server(home, is_throwaway=True)))
-            environment = server.environment
-
-        # Prefect reads the environment when it is imported, which takes about as long as the server needs to start.
-        before = dict(os.environ)
-        stack.callback(lambda: (os.environ.clear(), os.environ.update(before)))  # type: ignore[func-returns-value]
-        os.environ.update({name: value for name, value in environment.items() if name != "PREFECT_API_URL"})
-        from prefect import settings
-        from prefect.events.worker import EventsWorker
-        from prefect.logging.handlers import APILogWorker
-
-        import mfrec.flows  # noqa: F401
-
-        updates: dict[Any, Any] = {
-            settings.PREFECT_API_URL: url or environment["PREFECT_API_URL"],
-            settings.PREFECT_LOGGING_TO_API_ENABLED: not server,
-        }
-        stack.enter_context(settings.temporary_settings(updates))
-        if server:
-            server.wait()
-        # In a thread: under a notebook's event loop, drain_all would only return a coroutine.
-        aside = stack.enter_context(ThreadPoolExecutor(1))
-        for worker in (EventsWorker, APILogWorker):
-            stack.callback(aside.submit, worker.drain_all, 10)
-        yield not server
+def _check_early(request: Request) -> None:
+    """Spare people the wait for Prefect when their input is plainly wrong."""
+    workspace = Workspace(request.settings.dir)
+    check_workspace(request)
+    finish_last_run(workspace)
+    earlier = {}
+    if workspace.warehouse.exists():
+        try:
+            earlier = read_history(workspace)["settings"]
+        except BusyError:
+            return  # The run checks all this again when its turn comes.
+    settings = request.resolve(earlier).settings
+    if request.kind != "rollback":
+        check_sources(settings)
+    read_rule_files(settings, settings.encoding)

@@ -17,16 +17,20 @@ QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB", "logging.dist
 
 
 @contextmanager
-def open_cluster(address: str, threads: int, scratch: Path) -> Iterator["Cluster"]:
+def open_cluster(address: str, threads: int, has_shards: bool, scratch: Path) -> Iterator["Cluster"]:
     """Tasks stay in the flow's process and wait for their workers, which therefore need no route to Prefect."""
     import dask
+    from distributed.system import MEMORY_LIMIT
     from prefect_dask import DaskTaskRunner
 
     from mfcore.cluster import Cluster
 
+    # Without shards every worker would need all the ratings, so there is one, with all the threads and memory.
+    workers = threads if has_shards else 1
     local: dict[str, Any] = {
-        "n_workers": threads,
-        "threads_per_worker": 1,
+        "n_workers": workers,
+        "threads_per_worker": threads // workers,
+        "memory_limit": MEMORY_LIMIT // workers,
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "local_directory": str(scratch / "dask"),

@@ -2,25 +2,25 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from prefect import flow, get_client
-from prefect.client.schemas import filters
-from prefect.context import FlowRunContext
+from prefect import flow
 from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from mfcore.threads import thread_budget
-from mfcore.warehouse.runs import History
+from mfcore.warehouse.runs import Kind, Run
 from mfcore.warehouse.workspace import Workspace
-from mfrec.job import Job
+from mfrec import pipeline
+from mfrec.server.flow_runs import is_overtaken, mark_killed_runs, sign_of_life
+from mfrec.server.tasks import TaskSteps
+from mfrec.session import Session, check_workspace, open_session
 from mfrec.settings import SERVED_SETTINGS, TRAINERS, Request, Settings, merged
-from mfrec.steps import Display, Steps
+from mfrec.steps import Display
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,6 @@ class Caller:
     """What a call from this process brings that must not be a flow parameter, as Prefect stores those."""
 
     request: Request
-    frames: Mapping[str, Any] = field(default_factory=dict)
     display: Display | None = None
     has_ui: bool = True
 
@@ -57,7 +56,7 @@ def refresh(config: str = "", retrain: bool = False, force: bool = False, settin
         force: Publish even if the audit fails.
         settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
     """
-    return _take_turn("train", config, settings, force, lambda job, frames: job.refresh(frames, retrain))
+    return _perform("train", config, settings, force, lambda session: pipeline.refresh(session, retrain))
 
 
 @_flow("update")
@@ -69,7 +68,7 @@ def update(config: str = "", force: bool = False, settings: Settings = NOTHING) 
         force: Publish even if nothing has changed, or the audit fails.
         settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
     """
-    return _take_turn("update", config, settings, force, Job.update)
+    return _perform("update", config, settings, force, pipeline.update)
 
 
 @_flow("rollback")
@@ -82,48 +81,32 @@ def rollback(run: int = 0, config: str = "", force: bool = False, settings: Sett
         force: Publish even if the audit fails.
         settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
     """
-    return _take_turn("rollback", config, settings, force, lambda job, frames: job.rollback(run))
+    return _perform("rollback", config, settings, force, lambda session: pipeline.rollback(session, run))
 
 
-def _take_turn(
-    kind: str, config: str, form: Settings, force: bool, work: Callable[[Job, Mapping[str, Any]], None]
-) -> Any:
-    """Do the work once the workspace is free, and return the run's summary."""
-    served = json.loads(os.environ.get(SERVED_SETTINGS, "{}"))
-    passed = merged(served, Settings.model_validate(form).model_dump(exclude_unset=True))
-    caller = local_caller.get() or Caller(Request(passed, config))
-    settings, steps = caller.request.settings, Steps(caller.display, caller.has_ui)
-    workspace = Workspace(settings.dir)
+FLOWS: dict[Kind, Any] = {"train": refresh, "update": update, "rollback": rollback}
+
+
+def _perform(kind: Kind, config: str, form: Settings, force: bool, work: Callable[[Session], Run]) -> Any:
+    """Do the work once the workspace is free, and return the run's result."""
+    if not (caller := local_caller.get()):
+        served = json.loads(os.environ.get(SERVED_SETTINGS, "{}"))
+        passed = merged(served, Settings.model_validate(form).model_dump(exclude_unset=True))
+        caller = Caller(Request(passed, config, kind, force))
+    request = caller.request
+    steps = TaskSteps(caller.display, caller.has_ui, is_unattended=local_caller.get() is None)
+    workspace = Workspace(request.settings.dir)
     skipped: Any = Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
-    if _is_overtaken():
+    if is_overtaken():
         return skipped
-    with workspace.turn(lambda: steps.say("Waiting for another run on this workspace to finish.")):
-        if _is_overtaken():
+    check_workspace(request)
+    workspace.create()
+    with ExitStack() as stack:
+        if caller.has_ui:
+            mark_killed_runs(workspace)
+            stack.enter_context(sign_of_life(workspace))
+        stack.enter_context(workspace.turn(lambda: steps.say("Waiting for another run on this workspace to finish.")))
+        if is_overtaken():
             return skipped
-        with (
-            thread_budget(settings.threads) as budget,
-            steps.run("Open", lambda _: workspace.open(budget.threads)) as connection,
-        ):
-            history = History(workspace, connection)
-            with history.recording(kind) as run, closing(Job(caller.request, history, run, steps, force)) as job:
-                work(job, caller.frames)
-    summary = {name: value for name, value in run.summary.items() if name not in ("settings", "judged_by")}
-    record = {name: getattr(run, name) for name in ("run_id", "kind", "status", "note", "model_run_id", "seconds")}
-    return record | summary | {"published": str(workspace.published), "report": str(workspace.report)}
-
-
-def _is_overtaken() -> bool:
-    """Whether this is a scheduled run whose successor is due already, as after downtime."""
-    context = FlowRunContext.get()
-    if not (context and (this := context.flow_run) and this.auto_scheduled and this.deployment_id):
-        return False
-    due = filters.FlowRunFilter(
-        deployment_id=filters.FlowRunFilterDeploymentId(any_=[this.deployment_id]),
-        id=filters.FlowRunFilterId(not_any_=[this.id]),
-        tags=filters.FlowRunFilterTags(all_=["auto-scheduled"]),
-        expected_start_time=filters.FlowRunFilterExpectedStartTime(
-            after_=this.expected_start_time, before_=datetime.now(UTC)
-        ),
-    )
-    with get_client(sync_client=True) as client:
-        return any(not (run.state and run.state.is_cancelled()) for run in client.read_flow_runs(flow_run_filter=due))
+        with open_session(workspace, request, steps) as session:
+            return session.result(work(session))

@@ -56,7 +56,7 @@ def list_quality(summary: Row) -> list[Row]:
             "repeats": _share(row["repeat_share"]),
         }
         for row in summary["list_quality"]
-        if row["users"]
+        if row["ndcg"] is not None
     ]
     return without_empty_columns(rows)
 

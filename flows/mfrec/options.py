@@ -15,14 +15,14 @@ class PublishingOptions(Options):
     top_n: int = Field(default=10, ge=1, le=10_000)
     """The length of each list."""
     threads: int = Field(default=0, ge=0)
-    """The threads that all tasks share. 0 is every core that the process may use."""
+    """The threads that all tasks share. 0 is every core that the process may use, within any CPU quota."""
     keep_models: int = Field(default=5, ge=1)
     """How many trainings are kept for rollback."""
 
 
 class ClusterOptions(Options):
     dask: str = Field(default="", pattern=r"^(local|(\w+://)?[^\s/]+:\d+)?$")
-    """Train on Dask workers: "local" for one on each thread, or a scheduler's address such as tcp://host:8786."""
+    """Train on Dask workers: "local" for this machine, or a scheduler's address such as tcp://host:8786."""
     shards: int = Field(default=0, ge=0, le=1000)
     """With dask, cut the ratings into this many blocks, so that no process holds them all. 0 keeps them whole."""
 

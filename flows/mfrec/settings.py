@@ -1,9 +1,14 @@
 """The one settings model behind the file, the command line and the Prefect form."""
 
 import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, ValidationError, create_model, model_validator
@@ -12,17 +17,31 @@ from mfcore.errors import InputError
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.sources.settings import without_password
 from mfcore.training_options import TrainingOptions
+from mfcore.warehouse.rule_settings import RuleSettings
 from mfrec.config import anchored, find_config, read_config
 from mfrec.options import AllOptions
 
 TRAINERS: dict[str, Any] = RATING_TRAINERS | INTEREST_TRAINERS
 # Said for one load, so a later run does not take them over.
-NOT_INHERITED = ("dir", "threads", "sources", "items", "changed_source", "missing_source", "max_source_age_hours")
+NOT_INHERITED = {
+    "dir",
+    "threads",
+    "sources",
+    "items",
+    "changed_source",
+    "changed_items",
+    "missing_source",
+    "max_source_age_hours",
+}
+# What even a training takes over: the rules, and what the stored events mean.
+ALWAYS_INHERITED = {*RuleSettings.model_fields, "events", "seen_events"}
 
 # What was passed to `mfrec serve`, as JSON in its flows' environment: a trigger's own settings replace a deployment's.
 SERVED_SETTINGS = "MFREC_SERVED_SETTINGS"
 
 if TYPE_CHECKING:
+    from mfcore.warehouse.runs import Kind
+
     _WithSections = AllOptions
 else:
     _WithSections = create_model(
@@ -69,38 +88,88 @@ class Settings(_WithSections):
         return dump | ({"items": without_password(self.items)} if "items" in dump else {})
 
 
+@dataclass(frozen=True)
+class Resolved:
+    """The settings in force for one run."""
+
+    settings: Settings
+    rules: dict[str, dict[str, Any]]  # The value of each rule that was given, and its origin.
+    record: dict[str, Any]  # What was `given` in any way and what was `passed`, for later runs. It has no password.
+
+    def describe_rules(self) -> list[str]:
+        described = [
+            f"{name} = {json.dumps(rule['value'], ensure_ascii=False)} ({rule['origin']})"
+            for name, rule in self.rules.items()
+        ]
+        return [f"Rules: {'; '.join(described)}."] if described else []
+
+
 class Request:
-    """What a person asked for: the settings that they passed, which beat the file's, which beat the defaults."""
+    """What a person asked for. Its `settings` leave out earlier runs, and serve to find the workspace."""
 
-    def __init__(self, passed: dict[str, Any], config: str | Path = "") -> None:
+    def __init__(
+        self,
+        passed: dict[str, Any],
+        config: str | Path = "",
+        kind: "Kind" = "train",
+        force: bool = False,
+        frames: Mapping[str, Any] = MappingProxyType({}),
+    ) -> None:
+        self.kind, self.force, self.frames = kind, force, frames
         self.config = find_config(config)
-        self._asked = self._passed = anchored(passed, Path.cwd())
-        self._file = read_config(self.config)
-        self.settings = _validated(self._file, self._passed)
+        self._passed, self._file = anchored(passed, Path.cwd()), read_config(self.config)
+        self.settings = _validated(merged(self._file, self._passed))
 
-    def inherit(self, record: dict[str, Any]) -> None:
-        """Carry on from the live run's `record`, so that an update does not quietly drop its rules or list length.
+    @property
+    def has_sources(self) -> bool:
+        return bool(self.frames or self.settings.sources)
 
-        What was passed to that run still holds. So does its file, unless this run has one.
+    @property
+    def may_start_again(self) -> bool:
+        """Whether a lost warehouse may be replaced by a new one."""
+        return self.kind == "train" and self.force and self.has_sources
+
+    def public(self) -> dict[str, Any]:
+        """What was passed, as plain data with no password."""
+        return self.settings.public(exclude_unset=True, include=set(self._passed))
+
+    def resolve(self, earlier: dict[str, Any]) -> Resolved:
+        """What is passed now beats the file, which beats what was passed earlier, which beats the defaults.
+
+        `earlier` is the record of the last run that went through. Every run carries on with its rules, and all but a
+        training with its other settings too. Its file's settings count as passed if this run has no file.
         """
-        earlier = record.get("passed" if self.config else "given", {})
-        self._passed = merged({name: earlier[name] for name in earlier.keys() - NOT_INHERITED}, self._asked)
-        self.settings = _validated(self._file, self._passed)
-
-    def record(self) -> dict[str, Any]:
-        """The settings that were given in any way, and those of them that were passed. It holds no password."""
-        given = self.settings.public(exclude_unset=True)
-        return {"given": given, "passed": {name: given[name] for name in self._passed}}
+        lasting = ALWAYS_INHERITED if self.kind == "train" else Settings.model_fields.keys() - NOT_INHERITED
+        was_passed, was_given = (
+            {name: value for name, value in earlier.get(part, {}).items() if name in lasting}
+            for part in ("passed", "given")
+        )
+        layers = {
+            "from the settings file of an earlier run": {} if self.config else was_given,
+            "passed to an earlier run": {
+                name: value for name, value in was_passed.items() if self.config or was_given.get(name) == value
+            },
+            f"from {self.config}": self._file,
+            "passed now": self._passed,
+        }
+        settings = _validated(reduce(merged, layers.values()))
+        given = settings.public(exclude_unset=True)
+        origins = {name: origin for origin, layer in layers.items() for name in layer}
+        rules = {
+            name: {"value": given[name], "origin": origins[name]} for name in RuleSettings.model_fields if name in given
+        }
+        return Resolved(settings, rules, {"given": given, "passed": merged(was_passed, self.public())})
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    both = {name for name, value in over.items() if isinstance(value, dict) and isinstance(under.get(name), dict)}
+    """A trainer's section that both have is joined key by key. Any other setting is replaced whole."""
+    both = {name for name in TRAINERS if all(isinstance(each.get(name), dict) for each in (under, over))}
     return under | over | {name: under[name] | over[name] for name in both}
 
 
-def _validated(file: dict[str, Any], passed: dict[str, Any]) -> Settings:
+def _validated(given: dict[str, Any]) -> Settings:
     try:
-        return Settings(**merged(file, passed))
+        return Settings(**given)
     except ValidationError as invalid:
         problems: dict[str, list[str]] = {}
         for error in invalid.errors():

@@ -1,15 +1,75 @@
-"""The checks on a model before it goes live. Each returns what it found wrong."""
+"""The checks on data and scores before they go live. Each returns what it found wrong."""
 
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mfcore.data.ids import UNKNOWN
+from mfcore.models.factor_model import FactorModel
+
+Scores = dict[str, Any]
 
 # A difference counts once it is this many standard errors.
 BEYOND_NOISE = 3.0
-# Against the live run: less than this share of its data or NDCG, or this many times its RMSE, is a collapse.
+# Less than this share of the earlier data or NDCG, or this many times the earlier RMSE, is a collapse.
 COLLAPSED_SHARE, COLLAPSED_RMSE = 0.5, 1.25
+# Ratings that reach this many times as far as before are on another scale. A first half star stays below it.
+WIDER_SCALE = 1.5
 
 
-def audit_training(new: dict[str, Any], live: dict[str, Any]) -> list[str]:
-    """Check a training's summary against the plain alternatives, and against the live model's, which may be empty."""
+@dataclass(frozen=True)
+class DataSummary:
+    """What a run read. All is empty for a run that did not get so far."""
+
+    ratings: int = 0
+    users: int = 0
+    items: int = 0
+    catalogue_items: int = 0
+    scale: list[float] | None = None  # The lowest and the highest rating.
+    implicit: bool = False
+    is_sample: bool = False
+    added: int = 0
+    removed: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def audit_data(new: DataSummary, old: DataSummary) -> list[str]:
+    faults = [
+        f"The {count.replace('_', ' ')} fell from {getattr(old, count):,} to {getattr(new, count):,}."
+        for count in ("ratings", "users", "items", "catalogue_items")
+        if getattr(new, count) < COLLAPSED_SHARE * getattr(old, count)
+    ]
+    if new.scale and old.scale:
+        (low, high), (old_low, old_high) = new.scale, old.scale
+        reach = max(high, old_high) - min(low, old_low)
+        if reach > WIDER_SCALE * (old_high - old_low) > 0:
+            faults.append(f"The ratings ran from {old_low:g} to {old_high:g}, and now run from {low:g} to {high:g}.")
+    return faults
+
+
+def audit_fit(trained: FactorModel, folded: FactorModel, sample: pl.DataFrame, scores: Scores) -> list[str]:
+    """Check a kept model against a sample of today's ratings, most of which it has seen and should predict well.
+
+    As it was trained, it shows ratings that have changed. With today's folded in, it shows new ones that make no sense.
+    """
+    rated, _ = winners(scores)
+    is_known = (trained.users.find(sample["user_id"]) != UNKNOWN) & (trained.items.find(sample["item_id"]) != UNKNOWN)
+    for model, rows in ((trained, sample.filter(is_known)), (folded, sample)):
+        if rows.is_empty():
+            continue
+        errors = model.predict(rows["user_id"], rows["item_id"]) - rows["rating"].to_numpy()
+        rmse = float(np.sqrt(np.mean(errors**2)))
+        if _has_risen(rated, {"rmse": rmse, "rmse_se": rmse / np.sqrt(2 * len(rows))}):
+            return [f"The model's RMSE is {rmse:.4f} on today's ratings, and was {rated['rmse']:.4f} in validation."]
+    return []
+
+
+def audit_training(new: Scores, old: Scores) -> list[str]:
+    """Check a training's scores against the plain alternatives, and against earlier ones, which may be empty."""
     faults = []
     rated, ranked = winners(new)
     floor: dict[str, Any] = next((row for row in new["leaderboard"] if row["model"] == "baseline"), {})
@@ -18,28 +78,31 @@ def audit_training(new: dict[str, Any], live: dict[str, Any]) -> list[str]:
             f"{rated['model']} has an RMSE of {rated['rmse']:.4f}, worse than the baseline's {floor['rmse']:.4f}."
         )
     # Sorting by predicted rating is known to lose, and is there only for those who ask for it.
-    if ranked["model"] != "predicted_rating" and ranked["ndcg_lift"] < -BEYOND_NOISE * ranked["ndcg_lift_se"] < 0:
+    is_judged = ranked["ndcg"] is not None and ranked["model"] != "predicted_rating"
+    if is_judged and ranked["ndcg_lift"] < -BEYOND_NOISE * ranked["ndcg_lift_se"] < 0:
         faults.append(
             f'The lists have an NDCG of {ranked["ndcg"]:.4f}, worse than "most popular" by {-ranked["ndcg_lift"]:.4f}.'
         )
-    if not live:
+    if not old:
         return faults
 
-    for count in ("ratings", "users", "items"):
-        if new[count] < COLLAPSED_SHARE * live[count]:
-            faults.append(f"The {count} fell from {live[count]:,} to {new[count]:,}.")
-    live_rated, live_ranked = winners(live)
-    if rated.get("rmse") and live_rated.get("rmse"):
-        noise = BEYOND_NOISE * (rated["rmse_se"] + live_rated["rmse_se"])
-        if rated["rmse"] > COLLAPSED_RMSE * live_rated["rmse"] + noise:
-            faults.append(f"The RMSE rose from {live_rated['rmse']:.4f} to {rated['rmse']:.4f}.")
-    if new["judged_by"] == live["judged_by"] and None not in (ranked["ndcg"], live_ranked["ndcg"]):
-        noise = BEYOND_NOISE * (ranked["ndcg_se"] + COLLAPSED_SHARE * live_ranked["ndcg_se"])
-        if ranked["ndcg"] < COLLAPSED_SHARE * live_ranked["ndcg"] - noise:
-            faults.append(f"The NDCG fell from {live_ranked['ndcg']:.4f} to {ranked['ndcg']:.4f}.")
+    old_rated, old_ranked = winners(old)
+    if _has_risen(old_rated, rated):
+        faults.append(f"The RMSE rose from {old_rated['rmse']:.4f} to {rated['rmse']:.4f}.")
+    if new["judged_by"] == old["judged_by"] and None not in (ranked["ndcg"], old_ranked["ndcg"]):
+        noise = BEYOND_NOISE * (ranked["ndcg_se"] + COLLAPSED_SHARE * old_ranked["ndcg_se"])
+        if ranked["ndcg"] < COLLAPSED_SHARE * old_ranked["ndcg"] - noise:
+            faults.append(f"The NDCG fell from {old_ranked['ndcg']:.4f} to {ranked['ndcg']:.4f}.")
     return faults
 
 
-def winners(summary: dict[str, Any]) -> list[dict[str, Any]]:
+def _has_risen(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether the new RMSE is a collapse. Both are rows as in the leaderboard."""
+    if not (old.get("rmse") and new.get("rmse")):
+        return False
+    return new["rmse"] > COLLAPSED_RMSE * old["rmse"] + BEYOND_NOISE * (new["rmse_se"] + old["rmse_se"])
+
+
+def winners(scores: Scores) -> list[dict[str, Any]]:
     """The winning rows of a training's leaderboard and list quality."""
-    return [next(row for row in summary[table] if row["winner"]) for table in ("leaderboard", "list_quality")]
+    return [next(row for row in scores[table] if row["winner"]) for table in ("leaderboard", "list_quality")]

@@ -22,8 +22,14 @@ Lanes = tuple[int, ...]
 _FAST_MATH = ("contract", "reassoc", "nsz", "arcp")
 _FUSE = ("contract",)
 _OPTIONS = {"nogil": True, "fastmath": set(_FAST_MATH), "error_model": "numpy", "no_cfunc_wrapper": True}
-kernel: Callable[[Callable], Any] = numba.njit(cache=True, **_OPTIONS)
 inlined: Callable[[Callable], Any] = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable) -> Any:
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba has no folder that it may write to, so each process compiles for itself.
+        return numba.njit(**_OPTIONS)(function)
 
 
 def lanes_of(matrix: np.ndarray) -> Lanes:

@@ -21,7 +21,7 @@ from mfcore.sources.values import (
     without_float_mark,
 )
 from mfcore.sources.where import meets_where
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection
 
 _EVENT_COLUMNS = ["user_id", "item_id", "value", "time"]
 _REJECTS = pl.Schema({"line": pl.Int64, "reason": pl.String, "user_id": pl.String, "cell": pl.String})

@@ -11,8 +11,7 @@ import polars as pl
 
 from mfcore.errors import BusyError, InputError
 from mfcore.sources.find import Source
-from mfcore.warehouse.sql import quoted_name
-from mfcore.warehouse.workspace import connect
+from mfcore.sql import connect, quoted_name
 
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "

@@ -13,8 +13,7 @@ from mfcore.sources.readers import Hints, read_table
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Table, distinct_names
 from mfcore.sources.values import as_numbers, as_text, id_text, typed, without_float_mark
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection, query_frame
 
 MIN_MATCH = 0.2
 

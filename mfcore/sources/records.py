@@ -8,9 +8,7 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.table import Table, distinct_names
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, connect
+from mfcore.sql import Connection, connect, query_frame, quoted_text
 
 _LONE_SURROGATE = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
 

@@ -10,8 +10,7 @@ from mfcore.sources.columns import Columns, ask
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.values import as_text, is_blank, typed
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection, query_frame
 
 
 def meets_where(connection: Connection, table: Table, columns: Columns, settings: SourceSettings) -> pl.Series:

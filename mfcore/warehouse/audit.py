@@ -5,10 +5,10 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.ranking.rules import Rules
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, count_rows, spilling
+from mfcore.sql import Connection, count_rows, query_frame, quoted_text
+from mfcore.warehouse.workspace import spilling
 
+SAMPLED_RATINGS = 20_000
 NUMBERS = {
     "recommendations": "score + coalesce(predicted_rating, 0)",
     "popular_items": "score + coalesce(predicted_rating, 0)",
@@ -24,23 +24,44 @@ LISTS = {
 }
 
 
-def audit_tables(warehouse: Connection, staged: Path, rules: Rules, n: int) -> list[str]:
-    """What is wrong, with no user's id. The rules are from `load_rules`."""
+def audit_tables(warehouse: Connection, staged: Path, rules: Rules, seen_events: str, n: int) -> list[str]:
+    """What is wrong, with no user's id. The rules are from `load_rules`, and the query from `seen_events_sql`."""
     nobody = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String})
-    for name, frame in {"allowed": rules.allow.to_frame("item_id"), "excluded": rules.exclude}.items():
-        query_frame(warehouse, f"CREATE OR REPLACE TEMP TABLE {name} AS FROM frame", nobody if frame is None else frame)
+    rule_tables = {
+        "allowed": rules.allow.to_frame("item_id"),
+        "blocked": pl.Series("item_id", rules.block, pl.String).to_frame(),
+        "excluded": nobody if rules.exclude is None else rules.exclude,
+    }
+    for name, frame in rule_tables.items():
+        query_frame(warehouse, f"CREATE OR REPLACE TEMP TABLE {name} AS FROM frame", frame)
     warehouse.execute(f"ATTACH {quoted_text(staged)} AS staged (READ_ONLY)")
-    try:
-        with spilling(warehouse):
-            counts = {
-                fault: count_rows(warehouse, f"({query})") for fault, query in _checks(rules.keep_seen, n).items()
-            }
-    finally:
-        warehouse.execute("DETACH staged")
+    checks = _checks(f"(FROM ({seen_events}) WHERE NOT {rules.keep_seen})", n)
+    with spilling(warehouse):
+        counts = {fault: count_rows(warehouse, f"({query})") for fault, query in checks.items()}
+    warehouse.execute("DETACH staged; " + "".join(f"DROP TABLE temp.{name};" for name in rule_tables))
     return [fault.format(count) for fault, count in counts.items() if count]
 
 
-def _checks(keep_seen: bool, n: int) -> dict[str, str]:
+def source_digests(warehouse: Connection) -> set[str]:
+    """One for the content of each loaded source."""
+    return {digest for (digest,) in warehouse.sql("SELECT events_digest FROM sources").fetchall()}
+
+
+def sample_ratings(warehouse: Connection) -> pl.DataFrame:
+    """The user_id, item_id and latest rating of some pairs, which are the same for the same data."""
+    one_in = count_rows(warehouse, "keyed_events") // SAMPLED_RATINGS + 1
+    query = f"""
+        SELECT users.id AS user_id, items.id AS item_id, rating
+        FROM (
+            SELECT user_key, item_key, first(value ORDER BY time DESC NULLS LAST, load DESC, value DESC) AS rating
+            FROM keyed_events WHERE value NOT NULL AND hash(user_key, item_key) % {one_in:d} = 0 GROUP BY ALL
+        )
+        JOIN user_keys AS users ON users.key = user_key
+        JOIN item_keys AS items ON items.key = item_key"""
+    return pl.DataFrame(warehouse.sql(query))
+
+
+def _checks(seen: str, n: int) -> dict[str, str]:
     """Each fault, and a query for the rows that have it."""
     checks = {
         f"{table} has factors or scores that are not finite.": f"FROM staged.{table} WHERE NOT isfinite({number})"
@@ -51,7 +72,7 @@ def _checks(keep_seen: bool, n: int) -> dict[str, str]:
             SELECT 1 FROM staged.{table} GROUP BY {owner}
             HAVING list_sort(list(rank)) <> range(1, count(*) + 1) OR list_unique(list({entry})) < count(*)"""
         checks[f"{table} holds items that the rules bar."] = f"FROM staged.{table} WHERE {entry} NOT IN (FROM allowed)"
-    seen = f"(FROM keyed_events WHERE NOT {keep_seen})"
+    checks["Some reasons are blocked items."] = "FROM staged.recommendations WHERE because_item_id IN (FROM blocked)"
     checks["Some lists hold items that their user has seen, or that are excluded for them."] = f"""
         SELECT 1 FROM staged.recommendations SEMI JOIN excluded USING (user_id, item_id)
         UNION ALL

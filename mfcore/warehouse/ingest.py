@@ -20,11 +20,12 @@ from mfcore.sources.readers import UNREAD, read_table
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.where import meets_where
+from mfcore.sql import Connection, connect
 from mfcore.threads import Progress
 from mfcore.warehouse.ledger import SAMPLE
 from mfcore.warehouse.loading import Load
 from mfcore.warehouse.ratings import Sharding, load_ratings, ratings_digest
-from mfcore.warehouse.workspace import Connection, connect, spilling
+from mfcore.warehouse.workspace import spilling
 
 MIN_RATINGS = 10
 

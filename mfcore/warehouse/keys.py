@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection, query_frame
 
 _DIGEST_OF_ID = "sha256((SELECT salt FROM salt) || id)"
 

@@ -13,9 +13,8 @@ import polars as pl
 from mfcore.errors import InputError
 from mfcore.sources.cleaning import Cleaned
 from mfcore.sources.values import as_numbers
-from mfcore.warehouse.frames import query_frame
+from mfcore.sql import Connection, count_rows, query_frame
 from mfcore.warehouse.staging import count_shared
-from mfcore.warehouse.workspace import Connection, count_rows
 
 SAMPLE = "the generated sample"
 

@@ -15,7 +15,7 @@ from mfcore.sources.find import Source
 from mfcore.sources.readers import read_pieces
 from mfcore.sources.scale import check_scale
 from mfcore.sources.settings import SourceSettings
-from mfcore.warehouse.frames import query_frame
+from mfcore.sql import Connection, connect, count_rows, query_frame
 from mfcore.warehouse.keys import drop_unused_keys, without_forgotten
 from mfcore.warehouse.ledger import (
     SAMPLE,
@@ -26,7 +26,6 @@ from mfcore.warehouse.ledger import (
     file_digest,
 )
 from mfcore.warehouse.staging import Staging, count_shared
-from mfcore.warehouse.workspace import Connection, connect, count_rows
 
 
 class Change(NamedTuple):

@@ -14,8 +14,7 @@ from mfcore.models.factor_model import FactorModel, Round
 from mfcore.models.interest import InterestModel, InterestTrainer, Links, Mix
 from mfcore.models.ridge import Penalty, Prior
 from mfcore.ranking.recommender import Recommender
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection, query_frame
 
 # The only classes that loading can make. Their names and fields are part of the format.
 _CLASSES: dict[str, Any] = {

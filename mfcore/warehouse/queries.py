@@ -5,8 +5,7 @@ from typing import Any
 import duckdb
 
 from mfcore.errors import InputError
-from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection
+from mfcore.sql import Connection, is_damage, quoted_text
 
 Row = dict[str, Any]
 
@@ -20,6 +19,8 @@ def user_query(connection: Connection, query: str) -> tuple[list[str], list[tupl
         result = result.select("*")  # Numbers columns that share a name.
         return result.columns, result.fetchall()
     except duckdb.Error as error:
+        if is_damage(error):
+            raise
         raise InputError(str(error)) from None
 
 

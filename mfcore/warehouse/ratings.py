@@ -16,10 +16,9 @@ from mfcore.data.rows import Rows
 from mfcore.data.shards import ShardedRows
 from mfcore.errors import InputError
 from mfcore.sources.settings import SourceSettings
+from mfcore.sql import Connection, query_frame, quoted_text
 from mfcore.threads import balanced_edges
-from mfcore.warehouse.frames import query_frame
-from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, remove
+from mfcore.warehouse.workspace import remove
 
 if TYPE_CHECKING:
     from mfcore.cluster import Cluster

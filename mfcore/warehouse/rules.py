@@ -9,9 +9,9 @@ from mfcore.data.ratings import Ratings
 from mfcore.errors import InputError
 from mfcore.ranking.rules import Rules
 from mfcore.sources.items import read_id_columns
+from mfcore.sql import Connection
 from mfcore.warehouse.keys import without_forgotten
 from mfcore.warehouse.rule_settings import RuleSettings
-from mfcore.warehouse.workspace import Connection
 
 
 def read_rule_files(settings: RuleSettings, encoding: str) -> Rules:
@@ -26,8 +26,19 @@ def read_rule_files(settings: RuleSettings, encoding: str) -> Rules:
     )
 
 
+def idle_rules(settings: RuleSettings, rules: Rules, ratings: Ratings) -> list[str]:
+    """A note for each file whose ids match no item, as they may be spelt another way. Rules are from `load_rules`."""
+    excluded = () if rules.exclude is None else rules.exclude["item_id"]
+    matches = {settings.block: len(rules.block), settings.exclude: Rules(allow=excluded).allowed(ratings.items).sum()}
+    return [
+        f"No id in {path} matches an item, so it has no effect."
+        for path, count in matches.items()
+        if path and not count
+    ]
+
+
 def load_rules(connection: Connection, settings: RuleSettings, encoding: str, ratings: Ratings) -> Rules:
-    """All the rules on items become one allow list."""
+    """All the rules on items become one allow list. The blocked ones are also kept apart, as they are no reasons."""
     rules = read_rule_files(settings, encoding)
     allowed = rules.allowed(ratings.items) & (ratings.by_user.column_counts >= settings.min_ratings)
     if settings.item_condition:
@@ -39,13 +50,16 @@ def load_rules(connection: Connection, settings: RuleSettings, encoding: str, ra
     exclude = rules.exclude
     if exclude is not None:
         exclude = exclude.filter(without_forgotten(connection, exclude["user_id"])).unique().sort(pl.all())
-    return Rules(allow=ratings.items.values.filter(allowed), exclude=exclude, keep_seen=settings.keep_seen)
+    ids = ratings.items.values
+    blocked = ids.filter(~Rules(block=rules.block).allowed(ratings.items))
+    return Rules(block=blocked, allow=ids.filter(allowed), exclude=exclude, keep_seen=settings.keep_seen)
 
 
 def rules_digest(rules: Rules) -> str:
     """Of rules from `load_rules`."""
     text = (
         rules.allow.to_frame().write_csv(),
+        rules.block.to_frame().write_csv(),
         rules.exclude is not None and rules.exclude.write_csv(),
         rules.keep_seen,
     )

@@ -1,36 +1,65 @@
 """The history of runs: what is live, what can be rolled back to, and what is pruned."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
-from time import perf_counter
-from typing import Any
+from typing import Any, Literal, Self
 
-import duckdb
-
-from mfcore.errors import AuditError, InputError, MfrecError
+from mfcore.errors import InputError
+from mfcore.evaluation.audit import DataSummary
+from mfcore.sql import Connection
 from mfcore.warehouse.models import drop_model, kept_models
-from mfcore.warehouse.workspace import Connection, Workspace, swap_in
+from mfcore.warehouse.queries import Row, select
+from mfcore.warehouse.workspace import Workspace, swap_in
 
 KEPT_RUNS = 1000
 
+Kind = Literal["train", "update", "rollback", "forget"]
+Status = Literal["running", "published", "unchanged", "done", "refused", "failed", "interrupted"]
 
-@dataclass
+
+@dataclass(frozen=True)
 class Run:
-    """A row of the `runs` table."""
+    """A row of the `runs` table. The fields from `data` on are stored together, as its `summary`."""
 
     run_id: int
-    kind: str
-    status: str
+    kind: Kind
+    status: Status
     started_at: datetime
     seconds: float | None = None
     model_run_id: int | None = None
     note: str = ""
     training_key: str = ""
     listing_key: str = ""
-    summary: dict[str, Any] = field(default_factory=dict)
+    data: DataSummary = field(default_factory=DataSummary)
+    settings: dict[str, Any] = field(default_factory=dict)  # What later runs may carry on with.
+    new_sources: list[str] = field(default_factory=list)  # Of a refused run: the digests of what it alone read.
+    was_forced: bool = False  # Whether it overruled the audit's doubts about the data or the scores.
+    scores: dict[str, Any] = field(default_factory=dict)  # Of a training. Other runs name their model's winners.
+
+    @property
+    def is_committed(self) -> bool:
+        return self.status in ("published", "unchanged", "done")
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The figures that people are shown."""
+        return asdict(self.data) | self.scores
+
+    def to_row(self) -> Row:
+        summary = self.summary | {name: getattr(self, name) for name in _IN_SUMMARY}
+        return {name: getattr(self, name) for name in _COLUMNS} | {"summary": json.dumps(summary)}
+
+    @classmethod
+    def from_row(cls, row: Row) -> Self:
+        summary = json.loads(row["summary"])
+        data = {each.name: summary.pop(each.name) for each in fields(DataSummary) if each.name in summary}
+        others = {name: summary.pop(name) for name in _IN_SUMMARY if name in summary}
+        return cls(**{name: row[name] for name in _COLUMNS}, **others, data=DataSummary(**data), scores=summary)
+
+
+_IN_SUMMARY = ("settings", "new_sources", "was_forced")
+_COLUMNS = [each.name for each in fields(Run) if each.name not in (*_IN_SUMMARY, "data", "scores")]
 
 
 def now() -> datetime:
@@ -42,36 +71,41 @@ class History:
 
     def __init__(self, workspace: Workspace, connection: Connection) -> None:
         self.workspace, self.connection = workspace, connection
-        rows = connection.sql(f"SELECT {', '.join(column.name for column in fields(Run))} FROM runs ORDER BY run_id")
-        self.runs = [Run(*row[:-1], summary=json.loads(row[-1])) for row in rows.fetchall()]  # type: ignore[misc]
-        self._published_id = self._read_published_id()
-        for run in self.runs:
-            if run.status == "running":  # Its process died. The published file knows whether that was after the swap.
-                run.status = "published" if run.run_id == self._published_id else "interrupted"
-                self.save(run)
+        self.reload()
 
-    def _read_published_id(self) -> int:
-        # From the Parquet copy if need be: a client that has the file open for writing locks it.
-        for table in ("run_info", self.workspace.parquet / "run_info.parquet"):
-            with suppress(duckdb.Error, InputError):
-                if isinstance(table, str):
-                    with self.workspace.read() as published:
-                        return published.sql("SELECT run_id FROM run_info").fetchall()[0][0]
-                return self.connection.read_parquet(str(table)).select("run_id").fetchall()[0][0]
-        return 0
+    def reload(self) -> None:
+        self.runs = [Run.from_row(row) for row in select(self.connection, "FROM runs ORDER BY run_id")]
 
     def get(self, run_id: int | None) -> Run | None:
         return next((run for run in self.runs if run.run_id == run_id), None)
 
-    def latest(self, kind: str | None = None) -> Run | None:
-        """The last run that published: with no kind, the live one."""
-        return next(
-            (run for run in reversed(self.runs) if run.status == "published" and kind in (None, run.kind)), None
-        )
+    def _published(self) -> list[Run]:
+        """Latest first."""
+        return [run for run in reversed(self.runs) if run.status == "published"]
+
+    def live(self) -> Run | None:
+        return next(iter(self._published()), None)
 
     def live_training(self) -> Run | None:
-        live = self.latest()
+        live = self.live()
         return live and self.get(live.model_run_id)
+
+    def last_training(self) -> Run | None:
+        """After a rollback, this is not the live one."""
+        return next((run for run in self._published() if run.kind == "train"), None)
+
+    def reference(self) -> Run | None:
+        """What the audit compares with: the last training, unless a later publish was forced past it."""
+        return next((run for run in self._published() if run.kind == "train" or run.was_forced), None)
+
+    def open_refusals(self) -> list[Run]:
+        """The trainings that were refused since the reference."""
+        since = reference.run_id if (reference := self.reference()) else 0
+        return [run for run in self.runs if (run.kind, run.status) == ("train", "refused") and run.run_id > since]
+
+    def earlier_settings(self) -> dict[str, Any]:
+        """Those of the last run that went through, even if it found nothing to change."""
+        return next((run.settings for run in reversed(self.runs) if run.is_committed and run.settings), {})
 
     def to_restore(self, run_id: int = 0) -> Run:
         """The training whose model this run published. For 0, the kept one before the live model."""
@@ -85,63 +119,44 @@ class History:
         return training
 
     def _restorable(self) -> list[int]:
-        published = {run.run_id: run for run in self.runs if run.status == "published"}
-        is_sample = (live := self.latest()) and live.summary["is_sample"]
-        kept = kept_models(self.connection)
-        return [
-            run_id for run_id in kept if run_id in published and published[run_id].summary["is_sample"] == is_sample
-        ]
-
-    @contextmanager
-    def recording(self, kind: str) -> Iterator[Run]:
-        """A new run, which is saved with the way that it ended."""
-        run = Run(max([self._published_id, *(run.run_id for run in self.runs)]) + 1, kind, "running", now())
-        started = perf_counter()
-        self.runs.append(run)
-        self.save(run)
-        try:
-            yield run
-        except BaseException as error:
-            if run.status == "running":
-                failure = "failed" if isinstance(error, Exception) else "interrupted"
-                run.status = "refused" if isinstance(error, AuditError) else failure
-                run.note = str(error) if isinstance(error, MfrecError | OSError) else type(error).__name__
-            run.seconds = perf_counter() - started
-            with suppress(duckdb.Error, OSError):  # On a full disk, the next run settles it.
-                self.save(run)
-            raise
-        run.seconds = perf_counter() - started
-        self.save(run)
+        """A model of the sample does not count once there is real data."""
+        published = self._published()
+        alike = {run.run_id for run in published if run.data.is_sample == published[0].data.is_sample}
+        return [run_id for run_id in kept_models(self.connection) if run_id in alike]
 
     def save(self, run: Run) -> None:
-        row = asdict(run) | {"summary": json.dumps(run.summary)}
+        """Add the run, or replace its row. The caller owns any transaction."""
+        row = run.to_row()
         self.connection.execute(
             f"MERGE INTO runs USING (SELECT {', '.join(f'${name} AS {name}' for name in row)}) USING (run_id) "
             "WHEN MATCHED THEN UPDATE BY NAME WHEN NOT MATCHED THEN INSERT BY NAME",
             row,
         )
-        copy = self.workspace.scratch / "runs.json"
-        settings = live.summary["settings"] if (live := self.latest()) else {}
-        copy.write_text(json.dumps({"runs": self.overview(), "settings": settings}, default=str))
-        swap_in(copy, self.workspace.history)
+        by_id = {each.run_id: each for each in (*self.runs, run)}
+        self.runs = list(by_id.values())
 
-    def overview(self) -> list[dict[str, Any]]:
+    def write_copy(self) -> None:
+        """For the commands that must not wait for the warehouse."""
+        draft = self.workspace.scratch / "runs.json"
+        draft.write_text(json.dumps({"runs": self.overview(), "settings": self.earlier_settings()}, default=str))
+        swap_in(draft, self.workspace.history)
+
+    def overview(self) -> list[Row]:
         """What `mfrec runs` shows."""
-        kept, live = self._restorable(), self.latest()
+        kept, live = self._restorable(), self.live()
         return [
             {name: getattr(run, name) for name in ("run_id", "started_at", "kind", "status", "model_run_id", "seconds")}
-            | {name: run.summary.get(name) for name in ("winner", "rmse", "ndcg", "ratings")}
-            | {"live": run is live, "kept": run.run_id in kept, "note": run.note}
+            | {name: run.scores.get(name) for name in ("winner", "rmse", "ndcg")}
+            | {"ratings": run.data.ratings or None, "live": run is live, "kept": run.run_id in kept, "note": run.note}
             for run in self.runs
         ]
 
     def prune(self, models: int) -> None:
-        """Keep the latest models and the live one, and the latest runs."""
-        live = self.latest()
-        kept = {*self._restorable()[-models:], live and live.model_run_id}
+        """Keep the latest models and the live one, the latest runs, and the runs that later ones go by."""
+        kept = {*self._restorable()[-models:], *(run.run_id for run in [self.live_training()] if run)}
         for run_id in set(kept_models(self.connection)) - kept:
             drop_model(self.connection, run_id)
-        self.runs = [run for run in self.runs[:-KEPT_RUNS] if run.run_id in kept or run is live] + self.runs[
-            -KEPT_RUNS:
-        ]
-        self.connection.execute("DELETE FROM runs WHERE run_id NOT IN ?", [[run.run_id for run in self.runs]])
+        needed = [self.live(), self.reference(), *self.open_refusals()[-1:], *self.runs[-KEPT_RUNS:]]
+        kept |= {run.run_id for run in needed if run}
+        self.runs = [run for run in self.runs if run.run_id in kept]
+        self.connection.execute("DELETE FROM runs WHERE run_id NOT IN ?", [sorted(kept)])

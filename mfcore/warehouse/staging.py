@@ -2,9 +2,8 @@
 
 import polars as pl
 
-from mfcore.warehouse.frames import query_frame
+from mfcore.sql import Connection, query_frame
 from mfcore.warehouse.keys import keys_of
-from mfcore.warehouse.workspace import Connection
 
 ROWS_PER_WRITE = 1_000_000
 

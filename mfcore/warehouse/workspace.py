@@ -1,7 +1,6 @@
 """The folder that holds everything, and the way into its warehouse."""
 
 import fcntl
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,18 +8,16 @@ from pathlib import Path
 from runpy import run_path
 from shutil import rmtree
 from time import sleep
-from typing import Any
 
 import duckdb
 
-from mfcore.errors import BusyError, InputError
-from mfcore.warehouse.sql import quoted_name, quoted_text
-
-Connection = duckdb.DuckDBPyConnection
+from mfcore.errors import BusyError, DamageError, InputError
+from mfcore.sql import Connection, attached, connect, is_damage, is_in_use, quoted_name, quoted_text
 
 # Of the warehouse and the published file. A new version brings its numbered files in migrations/.
 FORMAT_VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
 class Workspace:
@@ -32,6 +29,7 @@ class Workspace:
         self.report = self.folder / "report.html"
         self.internal = self.folder / ".mfrec"
         self.history = self.internal / "runs.json"  # A copy that can be read while a run holds the warehouse.
+        self.digests = self.internal / "digests.json"  # Of the published files, by which damage shows.
         self.scratch = self.internal / "scratch"  # Work in progress. Whoever takes the next turn empties it.
 
     def create(self) -> None:
@@ -40,14 +38,30 @@ class Workspace:
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.folder} cannot be the workspace: {error.strerror}.") from None
 
-    def require(self) -> None:
-        if not self.warehouse.exists():
-            raise InputError(f"There is no workspace at {self.folder} yet. Start with `mfrec run`, or pass --dir.")
+    def parquet_folders(self) -> list[Path]:
+        """The live one and any before it, oldest first."""
+        return sorted(self.internal.glob("parquet-*"), key=lambda folder: folder.stat().st_mtime)
 
-    def read_history(self) -> dict[str, Any]:
-        """`runs`, as `mfrec runs` shows them, and the `settings` of the live one. This never waits for a run."""
-        self.require()
-        return json.loads(self.history.read_text()) if self.history.exists() else {"runs": [], "settings": {}}
+    def pending_folders(self) -> list[Path]:
+        """Those of the run that is at work, or of one that was cut off."""
+        return sorted(self.internal.glob("pending-*"))
+
+    def has_published(self) -> bool:
+        return bool(self.parquet_folders()) or self.digests.exists()
+
+    def require(self) -> None:
+        if self.warehouse.exists():
+            return
+        if self.has_published():
+            raise self.lost_warehouse("is missing")
+        raise InputError(f"There is no workspace at {self.folder} yet. Start with `mfrec run`, or pass --dir.")
+
+    def lost_warehouse(self, state: str) -> DamageError:
+        return DamageError(
+            f"{self.warehouse} {state}, so the published tables stay as they are. Restore it from a backup. "
+            "To start again without its history, rules and forgotten users, leave no file of that name "
+            "and run `mfrec run SOURCE --force`."
+        )
 
     @contextmanager
     def turn(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -59,13 +73,14 @@ class Workspace:
                 while not try_lock(lock.fileno()):
                     sleep(0.2)
             remove(self.scratch)
-            self.scratch.mkdir()
+            self.scratch.mkdir(PRIVATE_FOLDER)
             try:
                 yield
             finally:
                 remove(self.scratch)
 
-    def open(self, threads: int = 0) -> Connection:
+    @contextmanager
+    def open(self, threads: int = 0) -> Iterator[Connection]:
         """The warehouse, created or migrated as needed. Take a turn first."""
         if not self.warehouse.exists():
             # Built aside, so that a crash cannot leave a file that is half a database.
@@ -73,68 +88,73 @@ class Workspace:
                 _migrate(connection)
             self.replace_warehouse(self.scratch / "new.duckdb")
         try:
-            connection = connect(self.warehouse, threads)
-        except (duckdb.IOException, duckdb.ConnectionException) as error:
-            if "lock" not in str(error) and "configuration" not in str(error):
-                raise
-            raise BusyError(
-                f"Another program has {self.warehouse} open. Close it and run again. "
-                f"Queries belong on {self.published.name}, which never blocks a run."
-            ) from None
-        connection.execute("SET temp_directory = ?", [str(self.scratch / "spill")])
-        _migrate(connection)
-        return connection
+            with connect(self.warehouse, threads) as connection:
+                connection.execute(f"SET temp_directory = {quoted_text(self.scratch / 'spill')}")
+                # DuckDB would make a log that all can read after each checkpoint. So there is only one, on closing.
+                connection.execute("SET checkpoint_threshold = '1000TB'")
+                log_of(self.warehouse).touch(PRIVATE_FILE)
+                log_of(self.warehouse).chmod(PRIVATE_FILE)
+                _migrate(connection)
+                yield connection
+        except duckdb.Error as error:
+            if is_in_use(error):
+                raise BusyError(
+                    f"Another program has {self.warehouse} open. Close it and run again. "
+                    f"Queries belong on {self.published.name}, which never blocks a run."
+                ) from None
+            if is_damage(error):
+                raise self.lost_warehouse("is damaged") from error
+            raise
 
-    def read(self) -> Connection:
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
         """The published file. This never waits for a run, and never holds one up."""
+        advice = "`mfrec update` publishes it again."
+        if not self.published.exists() and self.has_published():
+            raise DamageError(f"{self.published} is missing. {advice}")
         if not self.published.exists():
             raise InputError(f"Nothing is published in {self.folder} yet. Start with `mfrec run`, or pass --dir.")
-        connection = connect(self.published, read_only=True)
-        [(version,)] = connection.sql("SELECT format_version FROM run_info").fetchall()
-        _check_format(connection, version)
-        return connection
+        try:
+            with attached(self.published) as connection:
+                [(version,)] = connection.sql("SELECT format_version FROM run_info").fetchall()
+                _check_format(version)
+                yield connection
+        except duckdb.Error as error:
+            if is_damage(error):
+                raise DamageError(f"{self.published} is damaged. {advice}") from error
+            raise
 
     def replace_warehouse(self, closed_file: Path) -> None:
-        closed_file.chmod(0o600)
-        self.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
+        closed_file.chmod(PRIVATE_FILE)
+        log_of(self.warehouse).unlink(missing_ok=True)
         swap_in(closed_file, self.warehouse)
 
 
-def connect(
-    path: str | Path = ":memory:", threads: int = 0, read_only: bool = False, storage_version: str = ""
-) -> Connection:
-    """A quiet connection in UTC that never goes to the network for an extension."""
-    version = {"storage_compatibility_version": storage_version} if storage_version else {}
-    connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False, **version})
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    if threads:
-        connection.execute("SET threads = ?", [threads])
-    return connection
-
-
-def count_rows(connection: Connection, rows: str) -> int:
-    """Of an SQL table, or of a query in brackets."""
-    return connection.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0]
+def log_of(database: Path) -> Path:
+    return database.with_name(database.name + ".wal")
 
 
 @contextmanager
 def spilling(connection: Connection) -> Iterator[None]:
     """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
-    [(threads, usual)] = connection.sql("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()
-    connection.execute(f"SET memory_limit = '{512 + 256 * threads}MB'")
+    query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+    [(threads, usual_bytes)] = connection.sql(query).fetchall()
+    enough_bytes = (512 + 256 * threads) * 10**6
+    connection.execute(f"SET memory_limit = '{min(enough_bytes, usual_bytes)}B'")
     try:
         yield
     finally:
         with suppress(duckdb.Error):  # A database that has failed takes no more statements.
-            connection.execute(f"SET memory_limit = {quoted_text(usual)}")
+            connection.execute(f"SET memory_limit = '{usual_bytes}B'")
 
 
 def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:
-    """Copy a database into a new file. Nothing else removes the bytes of deleted rows."""
+    """Copy a database into a new, private file. Nothing else removes the bytes of deleted rows."""
     [(source,)] = connection.sql("SELECT current_database()").fetchall()
     options = f"(STORAGE_VERSION {quoted_text(storage_version)})" if storage_version else ""
     connection.execute(f"ATTACH {quoted_text(target)} AS fresh {options}")
-    connection.execute(f"COPY FROM DATABASE {quoted_name(source)} TO fresh; DETACH fresh")
+    target.chmod(PRIVATE_FILE)
+    connection.execute(f"COPY FROM DATABASE {quoted_name(source)} TO fresh; CHECKPOINT fresh; DETACH fresh")
 
 
 def try_lock(descriptor: int, shared: bool = False) -> bool:
@@ -165,9 +185,8 @@ def remove(folder: Path) -> None:
         rmtree(folder)
 
 
-def _check_format(connection: Connection, version: int) -> None:
+def _check_format(version: int) -> None:
     if version > FORMAT_VERSION:
-        connection.close()
         raise InputError(
             f"The workspace has format {version}, and this mfrec knows up to {FORMAT_VERSION}. Upgrade it."
         )
@@ -176,7 +195,7 @@ def _check_format(connection: Connection, version: int) -> None:
 def _migrate(connection: Connection) -> None:
     connection.execute("CREATE TABLE IF NOT EXISTS format AS SELECT 0 AS version")
     [(version,)] = connection.sql("SELECT version FROM format").fetchall()
-    _check_format(connection, version)
+    _check_format(version)
     for number in range(version + 1, FORMAT_VERSION + 1):
         connection.begin()
         for step in sorted(MIGRATIONS.glob(f"{number:03}-*")):

@@ -4,8 +4,10 @@ import re
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from mfrec import charts, layout
+from mfcore.warehouse.runs import Run
+from mfrec import layout
 from mfrec.layout import Row
+from mfrec.report import charts
 
 
 def escaped(text: str) -> str:
@@ -22,19 +24,23 @@ def _table(rows: list[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def show_data(summary: Row) -> None:
+def show_run(run: Run) -> None:
+    _show_data(run.summary)
+    if run.kind == "train":
+        _show_scores(run.summary)
+    title = run.status.capitalize()
+    create_markdown_artifact(f"## {title}\n\n{escaped(run.note)}", "publish-decision", title)
+
+
+def _show_data(summary: Row) -> None:
     counts = _table([{name: f"{summary[name]:,}" for name in ("added", "removed", "rejected", "filtered")}])
     notes = "\n".join(f"- {escaped(note)}" for note in summary["notes"])
     create_markdown_artifact(f"**{layout.data_line(summary)}**\n\n{counts}\n\n{notes}", "data-summary", "The data")
 
 
-def show_scores(summary: Row) -> None:
+def _show_scores(summary: Row) -> None:
     if rows := layout.leaderboard(summary):
         create_markdown_artifact(_table(rows), "leaderboard", "Validation error")
         create_image_artifact(charts.learning_curves(summary["learning_curves"]), "learning-curves", "Learning curves")
     if rows := layout.list_quality(summary):
         create_markdown_artifact(_table(rows), "list-quality", "The lists, beside the most popular items")
-
-
-def show_decision(status: str, note: str) -> None:
-    create_markdown_artifact(f"## {status.capitalize()}\n\n{escaped(note)}", "publish-decision", status.capitalize())

@@ -12,6 +12,7 @@ from mfcore.errors import InputError, MfrecError
 from mfrec.config import DEFAULT_CONFIG, DEFAULT_DIR, find_config, read_config
 
 if TYPE_CHECKING:
+    from mfcore.warehouse.runs import Kind
     from mfcore.warehouse.workspace import Workspace
     from mfrec.settings import Request
 
@@ -51,7 +52,7 @@ def main() -> None:
 
 
 def _fail(arguments: Arguments, message: str, status: int) -> None:
-    from mfrec.terminal import printable
+    from mfrec.cli.terminal import printable
 
     if arguments.json:
         _print_json({"status": "failed", "error": message})
@@ -59,9 +60,20 @@ def _fail(arguments: Arguments, message: str, status: int) -> None:
     sys.exit(status)
 
 
+class _Version(argparse.Action):
+    """Argparse's own action would look the version up for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("mfrec", version("mfrec"))
+        parser.exit()
+
+
 def parser(wanted: list[str]) -> argparse.ArgumentParser:
     """Only the wanted commands get their options, as those need pydantic."""
     top = argparse.ArgumentParser("mfrec", description="A batch recommender: ratings in, top-N tables out.")
+    top.add_argument("--version", action=_Version, nargs=0, help="Show the version and exit.")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -123,6 +135,8 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         for setting, field in model.model_fields.items():
             if setting in ("dir", "sources") or not (applies or setting == "seed"):
                 continue
+            if get_origin(field.annotation) is dict and setting != "events":  # Only that one has a form as text.
+                continue
             shape: dict[str, Any] = {"metavar": setting.rsplit("_")[-1].upper()}
             if field.annotation is bool:
                 shape = {"action": argparse.BooleanOptionalAction}
@@ -140,17 +154,24 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
             )
 
 
-def _request(arguments: Arguments) -> "Request":
+def _request(arguments: Arguments, kind: "Kind" = "train") -> "Request":
     from mfrec.settings import Request, Settings
 
     passed = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
-    return Request(passed, arguments.config)
+    return Request(passed, arguments.config, kind, getattr(arguments, "force", False))
 
 
 def _workspace(arguments: Arguments) -> "Workspace":
     from mfcore.warehouse.workspace import Workspace
 
     return Workspace(getattr(arguments, "dir", None) or str(read_config(find_config(arguments.config))["dir"]))
+
+
+def _settled_workspace(arguments: Arguments) -> "Workspace":
+    from mfcore.warehouse.recovery import finish_last_run
+
+    finish_last_run(workspace := _workspace(arguments))
+    return workspace
 
 
 def _print_json(value: Any) -> None:
@@ -162,17 +183,18 @@ def _show(arguments: Arguments, value: Any, for_people: Callable[[Any], None]) -
 
 
 def _flow(arguments: Arguments) -> None:
-    from mfrec import terminal
     from mfrec.api import launch
+    from mfrec.cli import terminal
 
-    flow, parameters = arguments.command, {"force": arguments.force}
-    if flow == "run":
-        flow, parameters["retrain"] = "refresh", not arguments.if_changed
-    elif flow == "rollback":
-        parameters["run"] = arguments.run
-    request = _request(arguments)
+    match arguments.command:
+        case "run":
+            request, parameters = _request(arguments, "train"), {"retrain": not arguments.if_changed}
+        case "rollback":
+            request, parameters = _request(arguments, "rollback"), {"run": arguments.run}
+        case _:
+            request, parameters = _request(arguments, "update"), {}
     with nullcontext() if arguments.json else terminal.ProgressBars() as display:
-        result = launch(flow, request, parameters, display=display)
+        result = launch(request, parameters, display)
     _show(
         arguments,
         result,
@@ -181,8 +203,8 @@ def _flow(arguments: Arguments) -> None:
 
 
 def _serve(arguments: Arguments) -> None:
-    from mfrec import terminal
-    from mfrec.serve import serve
+    from mfrec.cli import terminal
+    from mfrec.server.serve import serve
 
     with suppress(KeyboardInterrupt):
         serve(_request(arguments), arguments.port, lambda info: _show(arguments, info, terminal.show_server))
@@ -190,27 +212,27 @@ def _serve(arguments: Arguments) -> None:
 
 def _recommend(arguments: Arguments) -> None:
     from mfcore.warehouse import queries
-    from mfrec import terminal
+    from mfrec.cli import terminal
 
-    with _workspace(arguments).read() as published:
+    with _settled_workspace(arguments).read() as published:
         rows, is_known = queries.user_list(published, arguments.id)
     _show(arguments, rows[: arguments.top_n], lambda rows: terminal.show_list(arguments.id, rows, is_known))
 
 
 def _similar(arguments: Arguments) -> None:
     from mfcore.warehouse import queries
-    from mfrec import terminal
+    from mfrec.cli import terminal
 
-    with _workspace(arguments).read() as published:
+    with _settled_workspace(arguments).read() as published:
         rows, title = queries.similar_items(published, arguments.id)
     _show(arguments, rows[: arguments.top_n], lambda rows: terminal.show_table(rows, f"Similar to {title}"))
 
 
 def _sql(arguments: Arguments) -> None:
     from mfcore.warehouse import queries
-    from mfrec import terminal
+    from mfrec.cli import terminal
 
-    with _workspace(arguments).read() as published:
+    with _settled_workspace(arguments).read() as published:
         columns, rows = queries.user_query(published, arguments.query)
     if arguments.csv:
         terminal.write_csv(columns, rows)
@@ -219,9 +241,10 @@ def _sql(arguments: Arguments) -> None:
 
 
 def _runs(arguments: Arguments) -> None:
-    from mfrec import terminal
+    from mfcore.warehouse.recovery import read_history
+    from mfrec.cli import terminal
 
-    _show(arguments, _workspace(arguments).read_history()["runs"], terminal.show_runs)
+    _show(arguments, read_history(_settled_workspace(arguments))["runs"], terminal.show_runs)
 
 
 def _forget(arguments: Arguments) -> None:

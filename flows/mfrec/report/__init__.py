@@ -5,24 +5,25 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mfcore.sql import Connection, attached, quoted_text
 from mfcore.warehouse import queries
 from mfcore.warehouse.runs import History, Run
-from mfcore.warehouse.sql import quoted_text
-from mfcore.warehouse.workspace import Connection, connect, swap_in
-from mfrec import charts, layout
+from mfrec import layout
 from mfrec.layout import Row
+from mfrec.report import charts
 
 SAMPLE_USERS, SHOWN_ITEMS, TREND_RUNS = 3, 10, 60
 
 
-def write_report(history: History, run: Run, database: Path) -> None:
-    """About this run, whose tables are in the database: the live one, or the one that the audit refused."""
-    scores = (history.get(run.model_run_id) or run).summary
+def write_report(history: History, run: Run, database: Path, page: Path) -> None:
+    """Write the page about this run, whose tables are in the database."""
+    training = None if run.kind == "train" else history.get(run.model_run_id)
+    scores = (training or run).summary
     trainings = [each for each in history.overview() if each["kind"] == "train" and each["status"] == "published"]
     trends = {
         figure: [each for each in trainings if each[figure] is not None][-TREND_RUNS:] for figure in ("rmse", "ndcg")
     }
-    with connect(database, read_only=True) as tables:
+    with attached(database) as tables:
         users = [_sample_user(history.connection, tables, user) for user in queries.typical_users(tables, SAMPLE_USERS)]
         poles = queries.select(
             tables,
@@ -34,12 +35,11 @@ def write_report(history: History, run: Run, database: Path) -> None:
         {"factor": factor} | dict(zip(("one end", "the other end"), (end["names"] for end in ends), strict=True))
         for factor, ends in groupby(poles, lambda end: end["factor"])
     ]
-    templates = Environment(loader=PackageLoader("mfrec", ""), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("report.html.jinja").render(
+    templates = Environment(loader=PackageLoader("mfrec.report", ""), autoescape=True, undefined=StrictUndefined)
+    html = templates.get_template("report.html.jinja").render(
         run=run, scores=scores, users=users, factors=factors, trends=trends, layout=layout, charts=charts
     )
-    (draft := history.workspace.scratch / "report.html").write_text(page, "utf-8")
-    swap_in(draft, history.workspace.report)
+    page.write_text(html, "utf-8")
 
 
 def _sample_user(warehouse: Connection, tables: Connection, user_id: str) -> Row:

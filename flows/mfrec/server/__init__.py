@@ -14,7 +14,7 @@ from shutil import copyfile
 from tempfile import TemporaryDirectory
 
 from mfcore.errors import InputError, MfrecError
-from mfcore.warehouse.workspace import Workspace, try_lock
+from mfcore.warehouse.workspace import PRIVATE_FILE, PRIVATE_FOLDER, Workspace, try_lock
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_START = 300
@@ -45,13 +45,17 @@ class Server:
         except (OSError, OverflowError) as error:
             raise InputError(f"Port {port} cannot be used ({error}). Pass another with --port.") from None
         home.mkdir(parents=True, exist_ok=True)
+        home.chmod(PRIVATE_FOLDER)
         self.port, self.log, self.database = listener.getsockname()[1], home / "server.log", home / "prefect.db"
         self.environment = client_environment(f"http://{LOOPBACK}:{self.port}/api", home)
         self._is_new = not self.database.exists()
-        if self._is_new and _template().exists():
-            copyfile(_template(), home / "copy.db").replace(self.database)
+        if self._is_new:
+            with suppress(OSError):
+                copyfile(_template(), home / "copy.db").replace(self.database)
+        self.database.touch()
+        self.database.chmod(PRIVATE_FILE)  # SQLite gives its side files the same.
         settings = {
-            "PREFECT_SERVER_API_BLOCKS_REGISTER_ON_START": "false",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
             "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
@@ -61,7 +65,7 @@ class Server:
         mode = "throwaway" if is_throwaway else "lasting"
         with listener, self.log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mfrec.server_process", str(listener.fileno()), mode],
+                [sys.executable, "-P", "-m", "mfrec.server.process", str(listener.fileno()), mode],
                 env=inherited | self.environment | settings,
                 cwd=home,
                 stdin=subprocess.PIPE,
@@ -80,12 +84,14 @@ class Server:
             raise MfrecError(
                 f"The Prefect server did not start. Its log ends:\n{self.log.read_text()[-2000:]}"
             ) from None
-        if self._is_new and not _template().exists():
+        if self._is_new:
             self._save_template()
 
     def _save_template(self) -> None:
         """Keep the database while it is still empty, so that later servers need not build one. Only a shortcut."""
         with suppress(OSError, sqlite3.Error):
+            if _template().exists():
+                return
             _template().parent.mkdir(parents=True, exist_ok=True)
             with (
                 TemporaryDirectory(dir=_template().parent) as folder,
@@ -99,7 +105,7 @@ class Server:
 
 
 def _template() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", os.devnull), ".cache"))
     return cache / "mfrec" / f"prefect-{version('prefect')}.db"
 
 
@@ -115,7 +121,7 @@ def announce(workspace: Workspace) -> Iterator[Path]:
 
 
 def served_at(workspace: Workspace) -> str:
-    """The API address of the workspace's running `mfrec serve`, or ""."""
+    """The API address of the workspace's running `mfrec serve`, or "" if there is none that all can use."""
     with suppress(OSError), (workspace.internal / "server-address").open() as file:
         if not try_lock(file.fileno(), shared=True):
             return file.read()

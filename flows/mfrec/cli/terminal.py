@@ -140,7 +140,7 @@ def show_runs(runs: list[Row]) -> None:
     ]
     show_table(layout.without_empty_columns(rows), "Runs (★ is live)")
     for run in runs[-MOST_RUNS:]:
-        if run["status"] in ("refused", "failed"):
+        if run["status"] in ("refused", "failed", "done"):
             say(f"Run {run['run_id']}: {run['note']}", "dim")
 
 

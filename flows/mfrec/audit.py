@@ -1,0 +1,100 @@
+"""The one audit that guards every publish."""
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from mfcore.errors import AuditError, InputError
+from mfcore.evaluation.audit import audit_data, audit_fit, audit_training
+from mfcore.evaluation.soundness import audit_model
+from mfcore.ranking.recommender import Recommender
+from mfcore.warehouse.audit import audit_tables, sample_ratings, source_digests
+from mfcore.warehouse.ratings import seen_events_sql
+from mfcore.warehouse.runs import Run
+from mfcore.warehouse.workspace import swap_in
+from mfrec.report import write_report
+from mfrec.session import Session
+
+
+@dataclass(frozen=True)
+class Verdict:
+    faults: list[str]  # The tables or the model are wrong.
+    doubts: list[str]  # The data or the scores look wrong.
+    is_first: bool  # With no lists to keep, doubtful ones are better than none.
+    force: bool
+
+    @property
+    def findings(self) -> str:
+        return " ".join(self.faults + self.doubts)
+
+    @property
+    def is_refusal(self) -> bool:
+        return not self.force and bool(self.faults or (self.doubts and not self.is_first))
+
+    @property
+    def was_forced(self) -> bool:
+        return self.force and bool(self.doubts)
+
+    @property
+    def remark(self) -> str:
+        """What is worth saying beside a publish."""
+        why = "It was forced past the audit" if self.force else "It is the first, so it stands"
+        return self.findings and f" {why}: {self.findings}"
+
+
+def audit(session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender) -> Verdict:
+    """Check the staged tables, and compare with the last training, so that losses cannot creep in bit by bit."""
+    connection, settings, staged = session.connection, session.settings, session.transaction.staged
+    faults = audit_tables(connection, staged.database, recommender.rules, seen_events_sql(settings), settings.top_n)
+    faults += audit_model(recommender)
+
+    reference = session.history.reference()
+    if reference and reference.data.is_sample != run.data.is_sample:
+        reference = None
+    doubts = audit_data(run.data, reference.data) if reference else []
+    if run.kind == "train":
+        doubts += audit_training(run.scores, reference.scores if reference and reference.kind == "train" else {})
+    else:
+        is_accepted = reference and reference.kind != "train" and reference.model_run_id == training.run_id
+        if trained.rating and recommender.rating and not is_accepted:
+            doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
+        doubts = doubts or _still_refused(session)
+    return Verdict(faults, doubts, is_first=reference is None, force=session.request.force)
+
+
+def _still_refused(session: Session) -> list[str]:
+    """An update has no validation, so it could let in what a training has refused."""
+    new_sources = _new_sources(session)
+    for refused in reversed(session.history.open_refusals()):
+        if refused.new_sources and new_sources.issuperset(refused.new_sources):
+            return [f"It read the data that run {refused.run_id} was refused for, and no training has passed since."]
+    return []
+
+
+def _new_sources(session: Session) -> set[str]:
+    return source_digests(session.connection) - session.stored_sources
+
+
+def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
+    """Keep nothing of the run but its line in the history and its report."""
+    staged = session.transaction.staged
+    note = (
+        f"The audit failed, so the live tables stay as they were and nothing was stored. {verdict.findings} "
+        "Correct or remove the cause, or pass --force to publish anyway."
+    )
+    refused = replace(run, status="refused", note=note, new_sources=sorted(_new_sources(session)))
+    write_report(session.history, refused, staged.database, staged.report)
+    session.transaction.abort(refused)
+    swap_in(staged.report, session.workspace.report)
+    session.steps.show(refused)
+    raise AuditError(note)
+
+
+def check_model_suits(training: Run, run: Run) -> None:
+    """Not even force can put a model to data of another kind."""
+    if training.data.is_sample != run.data.is_sample:
+        raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
+    if training.data.implicit != run.data.implicit:
+        kind = "implicit data" if training.data.implicit else "ratings"
+        raise InputError(
+            f"The model of run {training.run_id} is for {kind}, and the data is not. Train with `mfrec run`."
+        )

@@ -1,0 +1,25 @@
+"""Erasing people from all that is stored and published. It is no flow: Prefect must not see the ids."""
+
+from dataclasses import replace
+
+from mfcore.warehouse.forget import erase
+from mfcore.warehouse.publish import withdraw
+from mfcore.warehouse.runs import History
+from mfcore.warehouse.transaction import transaction
+from mfrec.report import write_report
+
+
+def forget_users(history: History, user_ids: list[str]) -> int:
+    """Count their events. It reads no source and no rule, so nothing outside the workspace can stop it."""
+    with transaction(history, "forget") as current:
+        staged, live = current.staged, history.live()
+        removed = erase(history, user_ids)
+        note = f"Erased {len(user_ids):,} users and their {removed:,} events."
+        if live and staged.write_without(user_ids):
+            write_report(history, live, staged.database, staged.report)
+        else:
+            # Whatever is left of the published files may hold the users, and cannot be edited.
+            withdraw(history.workspace)
+            note += " No published tables could be read. `mfrec update` makes them again." if live else ""
+        current.commit(replace(current.run, status="done", note=note))
+    return removed

@@ -1,0 +1,75 @@
+"""The step that reads: the sources, the items and the rules."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from mfcore.data.dataset import Dataset
+from mfcore.evaluation.audit import DataSummary
+from mfcore.ranking.rules import Rules
+from mfcore.threads import Progress
+from mfcore.warehouse.ingest import Loaded, ingest, stored
+from mfcore.warehouse.rules import idle_rules, load_rules, rules_digest
+from mfcore.warehouse.runs import Run
+from mfcore.warehouse.workspace import FORMAT_VERSION
+from mfrec.session import Session
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that lists are made from, but for the model."""
+
+    run: Run  # So far: its number, its settings and what it read.
+    dataset: Dataset
+    catalogue: pl.DataFrame
+    rules: Rules
+    ratings_key: str
+    key: str  # Changes with anything here that shapes the lists.
+
+    def listing_key(self, training: Run) -> str:
+        """Changes when the published tables would."""
+        return hashlib.sha256(f"{self.key} {training.run_id}".encode()).hexdigest()
+
+
+def read_inputs(session: Session) -> Inputs:
+    """A rollback reads no source."""
+    settings, steps, connection = session.settings, session.steps, session.connection
+    sharding = session.sharding()
+
+    def load(progress: Progress) -> Loaded:
+        session.transaction.restart()  # This may be a second try, after a database did not answer.
+        return ingest(connection, settings, session.request.frames, progress, sharding)
+
+    if session.request.kind == "rollback":
+        loaded = steps.run("Read the ratings", lambda _: stored(connection, settings, sharding))
+    else:
+        loaded = steps.run("Ingest", load)
+    catalogue = loaded.dataset.catalogue
+    assert catalogue is not None  # The warehouse always has one, if only an empty one.
+    rules = load_rules(connection, settings, settings.encoding, loaded.dataset.ratings)
+
+    notes = loaded.notes + session.resolved.describe_rules() + idle_rules(settings, rules, loaded.dataset.ratings)
+    for note in notes:
+        steps.say(note)
+    run = replace(session.transaction.run, data=_summary(loaded, catalogue, notes), settings=session.resolved.record)
+    key = repr((loaded.ratings_key, loaded.items_key, rules_digest(rules), settings.top_n, FORMAT_VERSION))
+    return Inputs(run, loaded.dataset, catalogue, rules, loaded.ratings_key, key)
+
+
+def _summary(loaded: Loaded, catalogue: pl.DataFrame, notes: list[str]) -> DataSummary:
+    ratings = loaded.dataset.ratings
+    return DataSummary(
+        ratings=len(ratings),
+        users=len(ratings.users),
+        items=len(ratings.items),
+        catalogue_items=len(catalogue),
+        scale=None if ratings.implicit else list(ratings.scale),
+        implicit=ratings.implicit,
+        is_sample=loaded.is_sample,
+        added=loaded.added,
+        removed=loaded.removed,
+        rejected=loaded.rejected,
+        filtered=loaded.filtered,
+        notes=notes,
+    )

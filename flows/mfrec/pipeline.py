@@ -1,0 +1,113 @@
+"""A run, from top to bottom.
+
+    resolve settings -> read sources -> train or fold in -> make lists -> audit -> commit and publish
+
+The session brings the settings and an open transaction. Nothing that a run reads or makes lasts before its commit.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from mfcore.errors import InputError
+from mfcore.ranking.recommender import Recommender
+from mfcore.warehouse.models import load_model, save_model
+from mfcore.warehouse.publish import is_intact
+from mfcore.warehouse.runs import Run
+from mfcore.warehouse.transaction import settle
+from mfrec.audit import audit, check_model_suits, refuse
+from mfrec.inputs import Inputs, read_inputs
+from mfrec.report import write_report
+from mfrec.session import Session
+from mfrec.tables import list_tables, run_tables
+from mfrec.training import Training
+
+
+def refresh(session: Session, retrain: bool) -> Run:
+    """Train and publish. Without `retrain`, a training that would see nothing new is an update instead."""
+    settings, steps, history = session.settings, session.steps, session.history
+    inputs = read_inputs(session)
+    key = settings.training_key(inputs.ratings_key)
+    last, live = history.last_training(), history.live_training()
+    if last and live and not retrain:
+        if last.training_key == key:
+            steps.say(f"No training: the ratings and the model settings are as they were in run {last.run_id}.")
+            return _reuse(session, replace(inputs.run, kind="update"), inputs, live)
+        steps.say(f"Training: the ratings or the model settings have changed since run {last.run_id}.")
+
+    training = Training(settings, inputs.dataset)
+    on_workers = settings.dask and not settings.shards  # With shards, each candidate uses all the workers.
+    model, scores = training.run(steps, session.cluster().remote if on_workers else partial)
+    run = replace(inputs.run, model_run_id=inputs.run.run_id, training_key=key, scores=scores)
+    return _publish(session, run, inputs, training=run, trained=model, model=model)
+
+
+def update(session: Session) -> Run:
+    """Fold what is new into the live model, and publish."""
+    live = session.history.live_training()
+    if live is None or (live.data.is_sample and session.request.has_sources):
+        raise InputError("There is no model of these ratings to update yet. Train one with `mfrec run`, or refresh.")
+    inputs = read_inputs(session)
+    return _reuse(session, inputs.run, inputs, live)
+
+
+def rollback(session: Session, run_id: int) -> Run:
+    """Publish an earlier model under the stored ratings."""
+    training = session.history.to_restore(run_id)
+    inputs = read_inputs(session)
+    return _reuse(session, inputs.run, inputs, training)
+
+
+def _reuse(session: Session, run: Run, inputs: Inputs, training: Run) -> Run:
+    """Publish a kept model under today's ratings and rules, unless that is just what is live."""
+    check_model_suits(training, run)
+    winners = {name: training.scores[name] for name in ("winner", "ranking")}
+    run = replace(run, model_run_id=training.run_id, scores=winners)
+    live = session.history.live()
+    is_same = live and live.listing_key == inputs.listing_key(training) and not session.request.force
+    if live and is_same and is_intact(session.workspace, live.run_id):
+        note = f"Nothing has changed since run {live.run_id}, so its tables stay."
+        return _commit(session, _record(session, replace(run, status="unchanged", note=note)))
+
+    trained = load_model(session.connection, training.run_id)
+    model = session.steps.run("Fold in", lambda _: trained.fold_in(inputs.dataset))
+    return _publish(session, run, inputs, training, trained, model)
+
+
+def _publish(
+    session: Session, run: Run, inputs: Inputs, training: Run, trained: Recommender, model: Recommender
+) -> Run:
+    """`trained` is the model as the run `training` left it, and `model` the same with today's ratings in it."""
+    settings, steps, staged = session.settings, session.steps, session.transaction.staged
+    recommender = replace(model, rules=inputs.rules)
+    tables = steps.run("Make lists", lambda _: list_tables(recommender, inputs.dataset, settings.top_n))
+    tables |= run_tables(run, training, model, settings)
+    steps.run("Write", lambda _: staged.write(tables, inputs.catalogue, settings.threads))
+
+    verdict = steps.run("Audit", lambda _: audit(session, run, training, trained, recommender))
+    if verdict.is_refusal:
+        refuse(session, run, verdict)
+
+    source = "" if training is run else f", with the model of run {training.run_id}"
+    note = f"Published run {run.run_id}{source}.{verdict.remark}"
+    key = inputs.listing_key(training)
+    published = replace(run, status="published", note=note, listing_key=key, was_forced=verdict.was_forced)
+    if training is run:
+        save_model(session.connection, run.run_id, model)
+    _record(session, published)
+    steps.run("Report", lambda _: write_report(session.history, published, staged.database, staged.report))
+    return _commit(session, published)
+
+
+def _record(session: Session, run: Run) -> Run:
+    session.history.save(run)
+    session.history.prune(session.settings.keep_models)
+    return run
+
+
+def _commit(session: Session, run: Run) -> Run:
+    """From here on the run has happened: if it is cut off now, the next command makes its files live."""
+    committed = session.steps.run("Commit", lambda _: session.transaction.commit(run))
+    if committed.status == "published":
+        session.steps.run("Publish", lambda _: settle(session.history))
+    session.steps.show(committed)
+    return committed

@@ -1,0 +1,83 @@
+"""What a run has at hand once it is its turn on the workspace."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from mfcore.sql import Connection
+from mfcore.threads import thread_budget
+from mfcore.warehouse.audit import source_digests
+from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.ratings import Sharding
+from mfcore.warehouse.runs import History, Run
+from mfcore.warehouse.transaction import Transaction, open_history, transaction
+from mfcore.warehouse.workspace import Workspace
+from mfrec.dask_cluster import open_cluster
+from mfrec.settings import Request, Resolved, Settings
+from mfrec.steps import Steps
+
+if TYPE_CHECKING:
+    from mfcore.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Session:
+    request: Request
+    resolved: Resolved
+    steps: Steps
+    history: History
+    transaction: Transaction
+    stored_sources: set[str]  # The digests of what the warehouse held when the run began.
+    cluster: Callable[[], "Cluster"]  # Connects when it is first called.
+
+    @property
+    def settings(self) -> Settings:
+        return self.resolved.settings
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.history.workspace
+
+    @property
+    def connection(self) -> Connection:
+        return self.history.connection
+
+    def sharding(self) -> Sharding | None:
+        count = self.settings.shards
+        return Sharding(count, self.cluster(), self.workspace.scratch / "shards") if count else None
+
+    def result(self, run: Run) -> dict[str, Any]:
+        """What `--json` prints."""
+        record = {name: getattr(run, name) for name in ("run_id", "kind", "status", "note", "model_run_id", "seconds")}
+        figures = {name: value for name, value in run.summary.items() if name != "judged_by"}
+        paths = {"published": str(self.workspace.published), "report": str(self.workspace.report)}
+        return record | figures | {"rules": self.resolved.rules} | paths
+
+
+@contextmanager
+def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterator[Session]:
+    """Open the warehouse, resolve the settings, and begin the run's transaction. Take a turn first."""
+    with thread_budget(request.settings.threads) as budget, ExitStack() as stack:
+        history = steps.run("Open", lambda _: stack.enter_context(open_history(workspace, budget.threads)))
+        if workspace.has_published() and not history.live() and not request.may_start_again:
+            raise workspace.lost_warehouse("has no record of what is published")
+        current = stack.enter_context(transaction(history, request.kind))
+        resolved = request.resolve(history.earlier_settings())
+        settings = resolved.settings
+
+        @cache
+        def cluster() -> "Cluster":
+            opener = partial(open_cluster, settings.dask, budget.threads, bool(settings.shards), workspace.scratch)
+            return steps.run("Connect to Dask", lambda _: stack.enter_context(opener()))
+
+        yield Session(request, resolved, steps, history, current, source_digests(history.connection), cluster)
+
+
+def check_workspace(request: Request) -> None:
+    """Only a training makes a workspace, and it replaces a lost warehouse only when told to."""
+    workspace = Workspace(request.settings.dir)
+    check_ownership(workspace)
+    if request.kind != "train" or (workspace.has_published() and not request.may_start_again):
+        workspace.require()

@@ -1,0 +1,35 @@
+"""The published tables, as frames."""
+
+import json
+
+import polars as pl
+
+from mfcore.data.dataset import Dataset
+from mfcore.ranking.recommender import Recommender
+from mfcore.ranking.tables import Tables, make_tables
+from mfcore.warehouse.runs import Run, now
+from mfcore.warehouse.workspace import FORMAT_VERSION
+from mfrec.settings import Settings
+
+SCORE_TABLES = ("leaderboard", "list_quality", "learning_curves", "error_by_activity")
+
+
+def list_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
+    """The lists, users and items. A blocked item is not even named as a reason."""
+    tables = make_tables(recommender, dataset, n)
+    reason = pl.col("because_item_id")
+    is_shown = ~reason.is_in(recommender.rules.block.implode())
+    return tables | {"recommendations": tables["recommendations"].with_columns(pl.when(is_shown).then(reason))}
+
+
+def run_tables(run: Run, training: Run, model: Recommender, settings: Settings) -> Tables:
+    """The training's scores, and `run_info`."""
+    info = {name: run.summary[name] for name in ("winner", "ranking", "ratings", "users", "items", "is_sample")}
+    info |= {name: getattr(run, name) for name in ("run_id", "kind", "model_run_id")}
+    info |= {"published_at": now(), "settings": json.dumps(settings.public()), "format_version": FORMAT_VERSION}
+    if rating := model.rating:
+        info |= {"rating_offset": rating.offset, "lowest_rating": rating.scale[0], "highest_rating": rating.scale[1]}
+    rows = {name: training.scores[name] for name in SCORE_TABLES} | {"run_info": [info]}
+    frames = {name: pl.DataFrame(table, infer_schema_length=None) for name, table in rows.items()}
+    # DuckDB cannot take a column that has no type. Left out, it is NULL all the same.
+    return {name: frame.select(pl.exclude(pl.Null)) for name, frame in frames.items()}

@@ -1,0 +1,40 @@
+"""For the commands that only read. They never wait, and import the engine only when there is something to repair."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from mfcore.errors import BusyError
+from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.workspace import Workspace
+
+
+def finish_last_run(workspace: Workspace) -> None:
+    """Finish or undo a run that was cut off, unless a run is at work or this user may only read."""
+    if workspace.pending_folders() and workspace.warehouse.exists() and os.access(workspace.warehouse, os.W_OK):
+        with suppress(BusyError, OSError):
+            _repair(workspace)
+
+
+def read_history(workspace: Workspace) -> dict[str, Any]:
+    """`runs`, as `mfrec runs` shows them, and the `settings` that later runs carry on with."""
+    workspace.require()
+    with suppress(FileNotFoundError, ValueError):
+        copy = json.loads(workspace.history.read_text())
+        if isinstance(copy, dict) and copy.keys() == {"runs", "settings"}:
+            return copy
+    _repair(workspace)
+    return json.loads(workspace.history.read_text())
+
+
+def _repair(workspace: Workspace) -> None:
+    def refuse_to_wait() -> None:
+        raise BusyError(f"A run is at work on {workspace.folder}. Try again in a moment.")
+
+    check_ownership(workspace)
+    with workspace.turn(refuse_to_wait):
+        from mfcore.warehouse.transaction import open_history
+
+        with open_history(workspace):
+            pass
