@@ -5,9 +5,8 @@ import hashlib
 import numpy as np
 import polars as pl
 
-from mfcore.sources.cleaning import clean, hints_for
+from mfcore.sources.cleaning import clean
 from mfcore.sources.find import find_sources
-from mfcore.sources.readers import read_pieces
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import connect
 
@@ -18,8 +17,9 @@ def read_split(path, seed=0, implicit=False):
     """Training and test frames of user_id, item_id and rating. A pair's side comes from the MD5 of its ids."""
     settings = SourceSettings(sources=[path], implicit=implicit)
     pieces = []
-    clean(connect(), read_pieces(find_sources(settings)[0], hints_for(settings)), settings, pieces.append)
-    pairs = pl.concat(pieces).group_by("user_id", "item_id", maintain_order=True).agg(rating=pl.col("value").max())
+    clean(connect(), find_sources(settings)[0], settings, pieces.append)
+    events = pl.concat(pieces).cast({pl.Categorical: pl.String})
+    pairs = events.group_by("user_id", "item_id", maintain_order=True).agg(rating=pl.col("value").max())
     digests = (hashlib.md5(f"{seed}|{user}|{item}".encode()).digest() for user, item, _ in pairs.iter_rows())
     is_held = pl.Series([int.from_bytes(digest[8:], "little") / 2**64 < 0.1 for digest in digests])
     return pairs.filter(~is_held), pairs.filter(is_held)

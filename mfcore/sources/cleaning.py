@@ -1,32 +1,26 @@
 """From a source's table to its events, with the rows that were filtered or rejected counted apart."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.columns import Columns, choose_columns
-from mfcore.sources.readers import Hints
+from mfcore.sources.find import Source
+from mfcore.sources.readers import hints_for, open_source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
-from mfcore.sources.values import (
-    as_numbers,
-    as_text,
-    as_times,
-    has_float_mark,
-    id_text,
-    is_blank,
-    is_rounded,
-    without_float_mark,
-)
-from mfcore.sources.where import meets_where
+from mfcore.sources.times import as_times, is_no_time, is_placeholder, latest_time
+from mfcore.sources.values import as_ids, as_numbers, as_text, has_doubtful_mark, is_blank, is_rounded
+from mfcore.sources.where import meets_where, mentioned_columns
 from mfcore.sql import Connection
 
-_EVENT_COLUMNS = ["user_id", "item_id", "value", "time"]
-_REJECTS = pl.Schema({"line": pl.Int64, "reason": pl.String, "user_id": pl.String, "cell": pl.String})
-# Later pieces are read beside this many rows of the first, which show how its numbers and dates are spelt.
-WITNESSES = 2000
+_REJECTS = pl.Schema({"line": pl.Int64(), "reason": pl.Categorical(), "user_id": pl.Categorical()})
+SAMPLE_ROWS = 2000  # Later pieces are read beside this many rows of the first, which show how it spells things.
+FORGIVEN_REJECTS = 2  # In each source, so that a small file may have a row of totals and a blank rating.
+REJECTS_BEFORE_GIVING_UP = 2_000_000
 
 
 @dataclass
@@ -36,154 +30,157 @@ class Cleaned:
     rejects: pl.DataFrame = field(default_factory=_REJECTS.to_frame)
     columns: Columns | None = None
     row_count: int = 0
-    filtered: int = 0
     event_count: int = 0
-    hash_sum: int = 0
+    filtered: int = 0
+    future_times: int = 0
     ends_mid_line: bool = False
     ends_rejected: bool = False
 
-    @property
-    def events_digest(self) -> str:
-        """The same for the same events in any order and file format."""
-        return f"{self.event_count} {self.hash_sum % 2**64}"
 
-
-def hints_for(settings: SourceSettings) -> Hints:
-    named = settings.user_column, settings.item_column, settings.rating_column, settings.time_column
-    return Hints(settings.encoding, settings.delimiter, named)
+class Check(NamedTuple):
+    fails: pl.Series
+    reason: str  # It never quotes a cell: in a misaligned row, any cell may be a user's id.
 
 
 def clean(
-    connection: Connection, pieces: Iterable[Table], settings: SourceSettings, take: Callable[[pl.DataFrame], None]
+    connection: Connection, source: Source, settings: SourceSettings, take: Callable[[pl.DataFrame], None]
 ) -> Cleaned:
-    """Give each piece's events to `take`, as user_id, item_id, value and time."""
-    cleaned, witnesses = Cleaned(), None
-    has_marks: dict[str, bool] = {}
-    for piece in (piece for piece in pieces if len(piece.rows)):
-        cleaned.columns = cleaned.columns or choose_columns(piece, settings)
-        whole = witnesses.followed_by(piece) if witnesses else piece
-        if witnesses and whole.rows.width > witnesses.rows.width:  # JSON may bring new keys at any line.
-            again = choose_columns(whole, settings)
-            if late := [name for name in again[:4] if name and name not in witnesses.rows]:
-                raise InputError(
-                    f"{piece.name}: {late[0]} first appears after line {piece.lines[0]:,}, too late to be chosen. "
-                    "Give the first row that key too, if only as null."
-                )
-        events, rejects = _clean_piece(connection, whole, piece.lines[0], cleaned.columns, settings)
-        witnesses = witnesses or piece.filter(
-            pl.int_range(len(piece.rows), eager=True) % (len(piece.rows) // WITNESSES + 1) == 0
-        )
-        # Judged after the rejects have gone: a line of totals does not stop a column from being one of floats.
-        for role in ("user_id", "item_id") if len(events) else ():
-            has_mark = has_float_mark(events[role])
-            if has_marks.setdefault(role, has_mark) and not has_mark:
-                raise InputError(
-                    f"{piece.name}: up to line {piece.lines[0]:,} every {role} ends in .0, as in a column of "
-                    "floats, and after it some do not. Write them all in one way."
-                )
-            if has_marks[role]:
-                events = events.with_columns(pl.col(role).str.strip_suffix(".0"))
-        take(events)
-        cleaned.rejects = pl.concat([cleaned.rejects, rejects.with_columns(without_float_mark(rejects["user_id"]))])
+    """Give the events to `take` piece by piece, as user_id, item_id, type_id, value and time."""
+    reader = open_source(source, hints_for(settings))
+    if reader.head.rows.is_empty():
+        return Cleaned()
+    columns = choose_columns(reader.head, settings)
+    meets_where(connection, reader.head, columns, settings)  # Only the head can list all the columns in a refusal.
+    names = list(dict.fromkeys(columns.names + mentioned_columns(reader.head, settings)))
+    cleaned, sample = Cleaned(columns=columns), None
+    for piece in reader.pieces(names):
+        table = sample.followed_by(piece) if sample else piece
+        events, rejects = _clean_piece(connection, table, piece.lines[0], columns, settings)
+        sample = sample or _sample_of(piece)
+        is_future = (events["time"] > latest_time()).fill_null(False)
+        take(events.with_columns(events["time"].set(is_future | is_placeholder(events["time"]), None)))
+        cleaned.rejects = pl.concat([cleaned.rejects, rejects])
         cleaned.row_count += len(piece.rows)
-        cleaned.filtered += len(piece.rows) - len(events) - len(rejects)
         cleaned.event_count += len(events)
-        cleaned.hash_sum += int(events.hash_rows().sum())
+        cleaned.filtered += len(piece.rows) - len(events) - len(rejects)
+        cleaned.future_times += int(is_future.sum())
         cleaned.ends_mid_line, cleaned.ends_rejected = piece.ends_mid_line, piece.lines[-1] in rejects["line"]
+        if len(cleaned.rejects) > REJECTS_BEFORE_GIVING_UP:
+            check_rejects({source.name: cleaned}, settings.max_rejected)
     return cleaned
 
 
+def _sample_of(piece: Table) -> Table:
+    step = len(piece.rows) // SAMPLE_ROWS + 1
+    return piece.filter(pl.int_range(len(piece.rows), eager=True) % step == 0)
+
+
 def _clean_piece(
-    connection: Connection, whole: Table, first_line: int, columns: Columns, settings: SourceSettings
+    connection: Connection, table: Table, first_line: int, columns: Columns, settings: SourceSettings
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events and the rejects from this line on."""
-    keep = meets_where(connection, whole, columns, settings)
-    table = whole.filter(keep)
-    cells = pl.DataFrame({"line": table.lines, "fault": table.faults}).with_columns(
-        user_id=id_text(table.rows[columns.user]),
-        item_id=id_text(table.rows[columns.item]),
-        value=pl.lit(1, pl.Float32),
-        time=pl.lit(None, pl.Int64),
-    )
-    # Each check: what makes a row unusable, the reason, and the column whose cell a message may quote.
-    checks: list[tuple[pl.Series, str, str | None]] = []
-    for role, name in (("user", columns.user), ("item", columns.item)):
-        ids = cells[f"{role}_id"]
-        checks.append((ids.is_null(), f"no {role} id in {name}", None))
-        checks.append((is_rounded(ids), f"the {role} id in {name} was rounded to a form like 1.2E+15", None))
-    if columns.value:
-        values = as_numbers(table.rows[columns.value]).cast(pl.Float32)
-        is_unrated = _is_unrated(table.rows[columns.value], values, settings.unrated)
-        checks.append(
-            (
-                ~is_unrated & ~values.is_finite().fill_null(False),
-                f"{columns.value} is not a finite number",
-                columns.value,
-            )
-        )
-        if settings.scale:
-            low, high = pl.Series(settings.scale, dtype=pl.Float32)
-            checks.append(
-                (
-                    ~is_unrated & ~values.is_between(low, high),
-                    f"{columns.value} is outside the scale {low:g} to {high:g}",
-                    columns.value,
-                )
-            )
-        cells = cells.with_columns(value=values.set(is_unrated, 1 if columns.implicit else None))
-    if columns.time:
-        try:  # Of all rows: one that is filtered out may be the one that shows which number is the day.
-            times = as_times(whole.rows[columns.time], settings.date_format).filter(keep)
-        except InputError as error:
-            raise InputError(f"{table.name}, column {columns.time}: {error}") from None
-        unread = times.is_null().arg_true()
-        is_bad = times.is_null().scatter(unread, ~is_blank(table.rows[columns.time].gather(unread)))
-        checks.append((is_bad, f"{columns.time} is not a time (see --date-format and --time-column)", columns.time))
-        cells = cells.with_columns(time=times)
-    is_rejected = table.faults.is_not_null()
-    for fails, _, _ in checks:
-        is_rejected |= fails.fill_null(False)
-    is_new = table.lines >= first_line
-    events = cells.select(_EVENT_COLUMNS).slice(len(cells) - int(is_new.sum()))
-    is_rejected &= is_new
-    if not is_rejected.any():
-        return events, _REJECTS.to_frame()
-    return events.filter(~is_rejected.tail(len(events))), _describe(table, cells, checks, is_rejected.arg_true())
-
-
-def _is_unrated(cells: pl.Series, values: pl.Series, markers: list[str]) -> pl.Series:
-    if not markers:
-        return pl.repeat(False, len(cells), eager=True)
-    numbers = as_numbers(pl.Series(markers)).cast(pl.Float32).drop_nulls()
-    return values.is_in(numbers.implode()).fill_null(False) | as_text(cells).fill_null("").is_in(markers)
-
-
-def _describe(
-    table: Table, cells: pl.DataFrame, checks: list[tuple[pl.Series, str, str | None]], at: pl.Series
-) -> pl.DataFrame:
-    """Each rejected row with the first check that it fails."""
-    reasons, quoted = [pl.col("fault")], [pl.when(pl.col("fault").is_not_null()).then(pl.lit(""))]
-    for fails, reason, column in checks:
-        reasons.append(pl.when(fails[at]).then(pl.lit(reason)))
-        quoted.append(pl.when(fails[at]).then(as_text(table.rows[column][at]).fill_null("") if column else pl.lit("")))
+    """The events and the rejects from this line on. Rows that are left out still show how dates are spelt."""
+    users, user_checks = _read_ids(table, columns.user, "user")
+    items, item_checks = _read_ids(table, columns.item, "item")
+    values, value_checks = _read_values(table, columns, settings)
+    times, time_checks = _read_times(table, columns.time, settings)
+    types = _read_types(table, columns.event)
+    events = pl.DataFrame({"user_id": users, "item_id": items, "type_id": types, "value": values, "time": times})
+    checks = [*user_checks, *item_checks, *value_checks, *time_checks]
+    is_wanted = meets_where(connection, table, columns, settings) & (table.lines >= first_line)
+    is_bad = table.faults.is_not_null()
+    for check in checks:
+        is_bad |= check.fails
+    at = (is_wanted & is_bad).arg_true()
+    reasons = table.faults[at]
+    for check in checks:
+        reasons = reasons.scatter((reasons.is_null() & check.fails[at]).arg_true(), check.reason)
     # In a row that did not split properly, the user column may hold anything.
-    user_id = pl.when(pl.col("fault").is_null() & pl.col("item_id").is_not_null()).then("user_id")
-    return cells[at].select("line", reason=pl.coalesce(reasons), user_id=user_id, cell=pl.coalesce(quoted))
+    is_misaligned = table.faults[at].is_not_null() | items[at].is_null()
+    rejects = pl.DataFrame([table.lines[at], reasons, users[at].scatter(is_misaligned.arg_true(), None)], _REJECTS)
+    return events.filter(is_wanted & ~is_bad), rejects
+
+
+def _distinct(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A column's distinct cells, and each row's place among them. Ids repeat, so each is worked on once."""
+    if column.dtype.is_integer():
+        cells = column.unique().drop_nulls()
+        return cells, column.replace_strict(cells, pl.int_range(len(cells), dtype=pl.UInt32, eager=True))
+    text = column if column.dtype == pl.String else as_text(column)
+    coded = text.to_frame().lazy().select(pl.first().cast(pl.Categorical(pl.Categories.random()))).collect().to_series()
+    places = coded.to_physical()
+    count = places.to_frame().select(pl.first().max() + 1).item() or 0
+    return pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(coded.dtype).cast(pl.String), places
+
+
+def _read_ids(table: Table, name: str, role: str) -> tuple[pl.Series, list[Check]]:
+    cells, places = _distinct(table.rows[name])
+    ids = as_ids(cells).cast(pl.Categorical).gather(places)
+    checks = [Check(ids.is_null(), f"no {role} id in {name}")]
+    if (rounded := is_rounded(cells)).any():
+        reason = f"the {role} id in {name} was rounded to a form like 1.2E+15"
+        checks.append(Check(rounded.gather(places).fill_null(False), reason))
+    return ids, checks
+
+
+def _read_types(table: Table, name: str | None) -> pl.Series:
+    if not name:
+        return pl.repeat(None, len(table.rows), dtype=pl.Categorical, eager=True)
+    cells, places = _distinct(table.rows[name])
+    return as_ids(cells).str.to_lowercase().cast(pl.Categorical).gather(places)
+
+
+def _read_values(table: Table, columns: Columns, settings: SourceSettings) -> tuple[pl.Series, list[Check]]:
+    if not (name := columns.value):
+        return pl.repeat(1, len(table.rows), dtype=pl.Float32, eager=True), []
+    cells = table.rows[name]
+    if not settings.decimal_mark and has_doubtful_mark(cells, table.delimiter):
+        raise InputError(
+            f"{table.name}, column {name}: a number such as 1.250 or 1,250 may be just over one, or over a thousand. "
+            "Say what marks decimals with --decimal-mark . or --decimal-mark ,"
+        )
+    values = as_numbers(cells, settings.decimal_mark).cast(pl.Float32)
+    is_unrated = pl.repeat(False, len(cells), eager=True)
+    if settings.unrated:
+        markers = as_numbers(pl.Series(settings.unrated)).cast(pl.Float32).drop_nulls()
+        is_unrated = values.is_in(markers.implode()).fill_null(False) | as_text(cells).fill_null("").is_in(
+            settings.unrated
+        )
+    if columns.event and values.has_nulls():  # Only some types of event have a quantity.
+        is_unrated |= is_blank(cells)
+    checks = [Check(~is_unrated & ~values.is_finite().fill_null(False), f"{name} is not a finite number")]
+    if settings.scale:
+        low, high = pl.Series(settings.scale, dtype=pl.Float32)
+        is_outside = ~values.is_between(low, high).fill_null(True)
+        checks.append(Check(~is_unrated & is_outside, f"{name} is outside the scale {low:g} to {high:g}"))
+    return values.set(is_unrated, 1 if columns.implicit else None), checks
+
+
+def _read_times(table: Table, name: str | None, settings: SourceSettings) -> tuple[pl.Series, list[Check]]:
+    if not name:
+        return pl.repeat(None, len(table.rows), dtype=pl.Int64, eager=True), []
+    try:
+        times = as_times(table.rows[name], settings.date_format)
+    except InputError as error:
+        raise InputError(f"{table.name}, column {name}: {error}") from None
+    unread = times.is_null().arg_true()
+    is_bad = times.is_null().scatter(unread, ~is_no_time(table.rows[name].gather(unread)))
+    return times, [Check(is_bad, f"{name} is not a time (see --date-format and --time-column)")]
 
 
 def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:
     """Fail a load with too many rejects, or with one source that is mostly rejects."""
+    is_strict = limit < SourceSettings.model_fields["max_rejected"].default
     mostly_bad = {name: one for name, one in loads.items() if len(one.rejects) > one.event_count}
     for group in (loads, mostly_bad):
         rejected = sum(len(one.rejects) for one in group.values())
         total = rejected + sum(one.event_count for one in group.values())
-        if rejected > limit * total:
+        forgiven = sum(min(len(one.rejects), FORGIVEN_REJECTS, one.event_count // 4) for one in group.values())
+        if rejected > limit * total and (is_strict or rejected > forgiven):
             name, worst = max(group.items(), key=lambda pair: len(pair[1].rejects))
             reason = worst.rejects["reason"].mode().sort()[0]
-            line, _, _, cell = worst.rejects.filter(reason=reason).row(0)
-            example = f"{name}, line {line}: {reason}" + (f" ({cell[:40]!r})" if cell else "")
+            line = worst.rejects.filter(reason=reason)["line"][0]
             raise InputError(
-                f"{example}. In all, {rejected:,} of {total:,} rows cannot be used, which is over the limit of "
-                f"{100 * limit:g}%, so nothing was loaded. Correct them, leave them out with --where, or raise "
-                "--max-rejected."
+                f"{name}, line {line}: {reason}. In all, {rejected:,} of {total:,} rows cannot be used, which is over "
+                f"the limit of {100 * limit:g}%, so nothing was loaded. Correct them, leave them out with --where, "
+                "or raise --max-rejected."
             )

@@ -6,13 +6,23 @@ from typing import NamedTuple, NoReturn
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.names import plain, usual
+from mfcore.sources.names import ITEM, USER, plain, usual
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Table
+from mfcore.sources.text import UNDECODED
+from mfcore.sources.times import as_times, is_no_time, latest_time
 from mfcore.sources.values import as_numbers, as_text
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}([ T,]|$))|\b{_MONTH}[- ](\d\d?\w*,? )?\d{{2,4}}\b"
+_YEAR_1995 = 788_918_400_000
+_NOT_EVENT_TIME = "birth|^dob$|born|releas|publi|premier|launch|signup|signedup|regist|join|since|expir|export|^year"
+_NOT_NUMERIC_TIME = (
+    "(id|no|nr|num|number|code|key|phone|zip|isbn|ean|upc|price|amount|total|size|bytes|revenue|budget)$"
+)
+_USUAL_EVENT_TYPES = "(?i)view|click|cart|purchase|^(buy|order|play|like)"
+_ROLES = "user", "item", "rating", "time", "event"
+Roles = dict[str, str | None]
 
 
 class Columns(NamedTuple):
@@ -20,23 +30,33 @@ class Columns(NamedTuple):
     item: str
     value: str | None
     time: str | None
+    event: str | None
     implicit: bool
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.user, self.item, self.value, self.time, self.event) if name]
+
     def __str__(self) -> str:
-        roles = {
-            "user": self.user,
-            "item": self.item,
-            "weight" if self.implicit else "rating": self.value,
-            "time": self.time,
-        }
-        chosen = ", ".join(f"{role} = {name}" for role, name in roles.items() if name)
+        roles = "user", "item", "weight" if self.implicit else "rating", "time", "event type"
+        chosen = ", ".join(f"{role} = {_legible(name)}" for role, name in zip(roles, self, strict=False) if name)
         return chosen + (" (implicit: no ratings)" if self.implicit else "")
 
 
-def ask(table: Table, problem: str, advice: str) -> NoReturn:
+def _legible(name: object) -> str:
+    return str(name).replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")[:40]
+
+
+def refuse(table: Table, problem: str, advice: str) -> NoReturn:
+    """Stop with a list of the columns. Names that could be ids, as in a table with a column for each user, stay out."""
     names = table.rows.columns
-    listed = ", ".join(f"{number} {name[:40]!r}" for number, name in enumerate(names[:40], 1))
-    columns = f"Its columns are {listed}" if table.has_header else f"It has {len(names)} column(s) and no header"
+    listed = ", ".join(
+        f"{number} " + ("(not shown)" if re.search(r"[\d@]", name) else repr(_legible(name)))
+        for number, name in enumerate(names, 1)
+    )
+    columns = f"It has {len(names):,} column(s)" + ("" if table.has_header else " and no header")
+    if table.has_header and len(names) <= 100:
+        columns = f"Its columns are {listed}"
     raise InputError(f"{table.name}: {problem}. {columns}. {advice}.")
 
 
@@ -51,11 +71,15 @@ def pick(table: Table, given: str, role: str, option: str) -> str | None:
         return names[int(given) - 1]
     matches = [name for name in names if plain(name) == plain(given)] if given else usual(names, role)
     if given and not matches:
-        ask(table, f"there is no column {given!r}", f"Give {option} a name, or a position from 1")
-    if matches:
-        matches += [name for name in names if name == f"{matches[0]}_" and name not in matches]
+        has_other_encoding = UNDECODED in "".join(names)
+        advice = f"Give {option} a name, or a position from 1" + ". Check the encoding too" * has_other_encoding
+        refuse(table, f"there is no column {given!r}", advice)
+    return _only(table, matches, role, option)
+
+
+def _only(table: Table, matches: list[str], role: str, option: str) -> str | None:
     if len(matches) > 1:
-        ask(table, f"{' and '.join(map(repr, matches))} could each be the {role}", f"Choose with {option}")
+        refuse(table, f"{' and '.join(map(repr, matches[:5]))} could each be the {role}", f"Choose with {option}")
     return matches[0] if matches else None
 
 
@@ -68,69 +92,142 @@ def filled_columns(table: Table) -> list[str]:
 
 
 def choose_columns(table: Table, settings: SourceSettings) -> Columns:
-    given = {role: getattr(settings, f"{role}_column") for role in ("user", "item", "rating", "time")}
-    names, head = filled_columns(table), table.rows.head(HEAD_ROWS)
-    if len(names) < 2:
-        ask(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
-    found = {role: pick(table, text, role, f"--{role}-column") for role, text in given.items()}
-    found = {
-        role: name if given[role] or name not in [found[other] for other in given if given[other]] else None
-        for role, name in found.items()
-    }
-    if settings.implicit and not given["rating"]:
-        found["rating"] = pick(table, "", "weight", "--rating-column") or found["rating"]
-
-    def spare() -> list[str]:
-        return [name for name in names if name not in found.values()]
-
-    if not (found["time"] or given["time"]) and len(names) <= 4:
-        times = [name for name in spare() if name in names[2:] and _looks_like_times(head[name])]
-        found["time"] = times[0] if len(times) == 1 else None
+    """Go by the options, then by names, then by what the cells hold, and last by position."""
+    if len(filled_columns(table)) < 2:
+        refuse(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
+    given = {role: getattr(settings, f"{role}_column") for role in _ROLES}
+    found = _by_name(table, given, settings.is_implicit)
+    if not given["time"]:
+        found["time"] = found["time"] or _find_times(table, found)
+    if not given["event"] and (settings.is_implicit or not found["rating"]):
+        found["event"] = _find_event_types(table, found)
     # Positions count only in a table that is plainly user, item, value.
-    core = [
-        name
-        for name in names
-        if name != found["time"] and not (given["time"] and name in spare() and name in names[3:])
+    core = [name for name in filled_columns(table) if name != found["time"]]
+    if given["time"]:
+        core = [name for name in core if name in found.values() or name in filled_columns(table)[:3]]
+    found |= _ids_by_position(table, found, core)
+    if not (found["rating"] or given["rating"]):
+        found["rating"] = _value_by_position(table, found, core, settings.is_implicit)
+    user, item, value, time, event = (found[role] for role in _ROLES)
+    columns = Columns(str(user), str(item), value, time, event, settings.is_implicit or not value)
+    _check_choice(table, columns, settings)
+    return columns
+
+
+def _by_name(table: Table, given: dict[str, str], implicit: bool) -> Roles:
+    found: Roles = {role: pick(table, text, role, f"--{role}-column") if text else None for role, text in given.items()}
+    taken = set(found.values())
+    for role in ("user", "item", "rating", "time"):
+        if not given[role]:
+            name = pick(table, "", "weight", "--rating-column") if role == "rating" and implicit else None
+            name = name or pick(table, "", role, f"--{role}-column")
+            found[role] = None if name in taken else name
+    return found
+
+
+def _spare(table: Table, found: Roles) -> list[str]:
+    return [name for name in filled_columns(table) if name not in found.values()]
+
+
+def _find_times(table: Table, found: Roles) -> str | None:
+    """The one column that plainly holds the events' times, under any name."""
+    names = filled_columns(table)
+    ids_by_position = [] if found["user"] and found["item"] else names[:2]
+    matches = []
+    for name in _spare(table, found):
+        if name in ids_by_position or re.search(_NOT_EVENT_TIME, plain(name)):
+            continue
+        cells = table.rows[name].head(HEAD_ROWS)
+        may_be_numeric = not re.search(_NOT_NUMERIC_TIME, plain(name))
+        is_numeric_time = _looks_like_times(cells) if len(names) <= 4 else _are_recent_times(cells)
+        if _looks_like_dates(cells) or (may_be_numeric and is_numeric_time):
+            matches.append(name)
+    return _only(table, matches, "time", "--time-column, which also takes none")
+
+
+def _find_event_types(table: Table, found: Roles) -> str | None:
+    """The column with a usual name for event types, if its cells are a few words or codes."""
+    spare, head = _spare(table, found), table.rows.head(HEAD_ROWS)
+    vague = [
+        name for name in spare if plain(name) == "type" and as_text(head[name]).str.contains(_USUAL_EVENT_TYPES).any()
     ]
-    is_plain = len(core) <= 3 and all(found[role] in (None, name) for role, name in zip(given, core, strict=False))
-    for role, name in zip(("user", "item"), core + [""] * 2, strict=False):
-        if not found[role]:
-            if not (is_plain and name in spare()) or _looks_like_dates(head[name]) or plain(name) in ("id", "index"):
-                ask(
-                    table,
-                    f"it is not clear which column holds the {role}",
-                    "Choose with --user-column, --item-column and --rating-column",
-                )
-            found[role] = name
-    wants_value = not (found["rating"] or given["rating"])
-    if others := [name for name in spare() if wants_value and not _looks_like_times(head[name])]:
-        is_value = len(core) == 3 and as_numbers(head[others[0]]).count() > as_text(head[others[0]]).count() / 2
-        is_other = re.search(r"(id|index|price|year|age)$", plain(others[0])) or others[0] != core[-1]
-        if is_value and not is_other and (settings.implicit or not usual(others, "weight")):
-            found["rating"] = others[0]
-        elif not settings.implicit or (not table.has_header and len(core) > 3):
-            ask(
-                table,
-                "it is not clear which column holds the rating",
-                "Choose with --rating-column, or pass --implicit if the rows are clicks, plays or purchases",
-            )
-    chosen = [name for name in found.values() if name]
-    if len(set(chosen)) < len(chosen):
-        ask(
-            table,
-            "one column was chosen for two roles",
-            "Check --user-column, --item-column, --rating-column and --time-column",
+    matches = []
+    for name in usual(spare, "event") or vague:
+        cells = as_text(head[name])
+        is_words = as_numbers(cells).count() <= cells.count() / 2
+        if cells.n_unique() <= 30 and (is_words or plain(name).endswith("type")):
+            matches.append(name)
+    return _only(table, matches, "event type", "--event-column, which also takes none")
+
+
+def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
+    is_plain = len(core) <= 3 and all(found[role] in (None, name) for role, name in zip(_ROLES, core, strict=False))
+    ids: Roles = {}
+    for role, name, own_words, other_words in zip(_ROLES, [*core, "", ""], (USER, ITEM), (ITEM, USER), strict=False):
+        if found[role]:
+            continue
+        is_other_id = plain(name) in ("id", "index") or (
+            re.search(other_words, plain(name)) and not re.search(own_words, plain(name))
         )
-    return Columns(
-        str(found["user"]), str(found["item"]), found["rating"], found["time"], settings.implicit or not found["rating"]
+        is_free = is_plain and name in _spare(table, found)
+        if not is_free or is_other_id or _looks_like_dates(table.rows[name].head(HEAD_ROWS)):
+            advice = "Choose with --user-column, --item-column and --rating-column"
+            refuse(table, f"it is not clear which column holds the {role}", advice)
+        ids[role] = name
+    if "item" in ids and len(core) == 2 and _looks_like_stars(table.rows[core[1]].head(HEAD_ROWS)):
+        problem = "the second column seems to hold ratings and none the item, as with a file for each item"
+        refuse(table, problem, "Give every row its item. If those are the items, pass --item-column")
+    return ids
+
+
+def _value_by_position(table: Table, found: Roles, core: list[str], implicit: bool) -> str | None:
+    head = table.rows.head(HEAD_ROWS)
+    others = [name for name in _spare(table, found) if not _looks_like_times(head[name])]
+    if not others:
+        return None
+    name = others[0]
+    is_numeric = as_numbers(head[name]).count() > as_text(head[name]).count() / 2
+    is_something_else = re.search(r"(id|index|price|year|age)$", plain(name)) or (
+        usual(others, "weight") and not implicit
     )
+    if core[2:] == [name] and is_numeric and not is_something_else:
+        return name
+    if implicit and (table.has_header or len(core) <= 3):
+        return None
+    advice = "Choose with --rating-column, or pass --implicit if the rows are clicks, plays or purchases"
+    refuse(table, "it is not clear which column holds the rating", advice)
+
+
+def _check_choice(table: Table, columns: Columns, settings: SourceSettings) -> None:
+    if len(set(columns.names)) < len(columns.names):
+        refuse(table, "one column was chosen for two roles", "Check the options that end in -column")
+    if (settings.scale or settings.unrated) and not columns.value:
+        refuse(table, "--scale and --unrated need a column of ratings", "Choose one with --rating-column")
+    if settings.date_format and not (columns.time or settings.where or settings.items):
+        refuse(table, "--date-format needs a column of times", "Choose one with --time-column")
+
+
+def _looks_like_stars(column: pl.Series) -> bool:
+    numbers = as_numbers(column)
+    return numbers.is_between(0.5, 5).sum() == len(column) >= 20
 
 
 def _looks_like_dates(column: pl.Series) -> bool:
-    text = as_text(column)
-    return text.str.contains(_DATE).sum() > text.count() / 2
+    """Sentences that mention a date do not count."""
+    text = as_text(column).filter(~is_no_time(column))
+    return (text.str.contains(_DATE) & (text.str.len_chars() < 45)).sum() > len(text) / 2
 
 
 def _looks_like_times(column: pl.Series) -> bool:
+    """Whether the cells are dates, or numbers too large for a rating or a weight."""
     numbers = as_numbers(column)
-    return (numbers >= 19_000_000).sum() > numbers.count() / 2 or _looks_like_dates(column)
+    is_julian_day = numbers.is_between(2_435_000, 2_495_000)
+    return ((numbers >= 19_000_000) | is_julian_day).sum() > numbers.count() / 2 or _looks_like_dates(column)
+
+
+def _are_recent_times(column: pl.Series) -> bool:
+    """Whether the cells are numbers that make times since 1995. Small ones need a name that speaks of time."""
+    numbers = as_numbers(column).drop_nulls()
+    if not (_looks_like_times(column) or re.search(r"(?i)date|time|[_ ](at|on)$", column.name)):
+        return False
+    return as_times(numbers).is_between(_YEAR_1995, latest_time()).sum() > 0.9 * len(numbers)

@@ -1,89 +1,161 @@
-"""A table or query of DuckDB, SQLite or PostgreSQL, opened read-only."""
+"""A table or query of DuckDB, SQLite or PostgreSQL, opened read-only. Cells arrive as text."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
-from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import polars as pl
 
 from mfcore.errors import BusyError, InputError
 from mfcore.sources.find import Source
+from mfcore.sources.table import HEAD_ROWS, Hints, Reader, Table, distinct_names, numbered
+from mfcore.sources.values import bytes_as_text
 from mfcore.sql import connect, quoted_name
 
-_TABLES = (
-    "SELECT table_schema, table_name FROM information_schema.tables "
-    "WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
+PIECE_ROWS = 1_000_000
+LOCK_WAIT_SECONDS = 30
+_UNCONVERTED = "a cell cannot be converted as the query asks"  # The database's own message would quote the cell.
+# Failures of PostgreSQL that pass: by SQLSTATE, and by their words where connecting gives no code.
+_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
+_PASSING_WORDS = (
+    *("Connection refused", "timeout expired", "the database system is", "too many", "connection slots"),
+    *("server closed the connection", "terminating connection", "Connection reset", "Temporary failure"),
 )
 
 
-def read_database(source: Source, table_option: str, size: int, head_only: bool) -> Iterator[pl.DataFrame]:
-    """So many rows at a time, as text."""
+class Database(NamedTuple):
+    """What differs between the engines."""
 
-    def select(list_tables: Callable[[], list[tuple[str, str]]]) -> str:
-        query = source.query.strip().rstrip(";") or f"SELECT * FROM {_find_table(source, list_tables(), table_option)}"
-        return f"SELECT * FROM ({query}\n) AS source" + (f" LIMIT {size}" if head_only else "")
-
-    if not source.path:
-        yield from _read_postgres(source, select, size)
-        return
-    try:
-        with source.path.open("rb") as file:
-            is_sqlite = file.read(6) == b"SQLite"
-        yield from (_read_sqlite if is_sqlite else _read_duckdb)(source.path, select, size)
-    except (sqlite3.Error, duckdb.Error, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{source.name} cannot be read: {str(error).splitlines()[0]}") from None
+    tables: Callable[[], list[tuple[str, str]]]  # Each with its schema.
+    columns: Callable[[str], list[str]]  # The names of a query's columns.
+    read: Callable[[str], Iterator[pl.DataFrame]]  # A query's rows, in pieces.
+    as_text: str  # An SQL expression for the text of the column {0}.
 
 
-def _find_table(source: Source, tables: list[tuple[str, str]], option: str) -> str:
+def open_database(source: Source, hints: Hints) -> Reader:
+    with _connected(source) as database:
+        query = source.query.strip().rstrip(";") or f"SELECT * FROM {_find_table(source, database.tables(), hints)}"
+        names = distinct_names(database.columns(f"SELECT * FROM ({query}\n) AS source LIMIT 0"))
+        # Columns go by position, as the names that a query gives them may repeat.
+        numbers = {name: f"c{position}" for position, name in enumerate(names)}
+
+        def select(wanted: list[str]) -> str:
+            cells = ", ".join(f"{database.as_text.format(numbers[name])} AS {numbers[name]}" for name in wanted)
+            return f"WITH _source({', '.join(numbers.values())}) AS ({query}\n) SELECT {cells} FROM _source"
+
+        def named(frames: Iterator[pl.DataFrame], wanted: list[str]) -> Iterator[pl.DataFrame]:
+            return (frame.rename({numbers[name]: name for name in wanted}) for frame in frames)
+
+        head = list(named(database.read(f"{select(names)} LIMIT {HEAD_ROWS}"), names))
+
+    def pieces(wanted: list[str]) -> Iterator[Table]:
+        with _connected(source) as database:
+            yield from numbered(source.name, named(database.read(select(wanted)), wanted))
+
+    return Reader(Table.of(source.name, pl.concat(head) if head else pl.DataFrame()), pieces)
+
+
+def _find_table(source: Source, tables: list[tuple[str, str]], hints: Hints) -> str:
     wanted = source.table.lower()
     matches = [table for table in tables if wanted in ("", table[1].lower(), ".".join(table).lower())]
     if len(matches) != 1:
         listed = ", ".join(sorted(".".join(table) for table in matches or tables)[:30]) or "none"
+        option = f"{hints.option_prefix}table"
         raise InputError(f"Which table of {source.name}? Name one with {option}. Its tables are: {listed}.")
     return ".".join(map(quoted_name, matches[0]))
 
 
-def _read_duckdb(path: Path, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
-    with connect(path, read_only=True) as connection:
-        rows = connection.sql(select(lambda: connection.sql(_TABLES).fetchall()))
-        yield from pl.scan_arrow_c_stream(rows.select("COLUMNS(*)::VARCHAR")).collect_batches(chunk_size=size)
+def _connected(source: Source) -> AbstractContextManager[Database]:
+    if not source.path:
+        return _postgres(source)
+    with source.path.open("rb") as file:
+        is_sqlite = file.read(6) == b"SQLite"
+    return _sqlite(source, source.path.as_uri()) if is_sqlite else _duckdb(source, str(source.path))
 
 
-def _read_sqlite(path: Path, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
-    tables = "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%'"
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-        query = select(lambda: connection.execute(tables).fetchall())
-        names = [column[0] for column in connection.execute(f"SELECT * FROM ({query}) LIMIT 0").description]
-        # As text, because one SQLite column may hold values of any type.
-        as_text = ", ".join(f"CAST({quoted_name(name)} AS TEXT)" for name in names)
-        cursor, schema = connection.execute(f"SELECT {as_text} FROM ({query})"), dict.fromkeys(names, pl.String)
-        while rows := cursor.fetchmany(size):
+def _failure(source: Source, cause: str, is_passing: bool) -> Exception:
+    return (BusyError if is_passing else InputError)(f"{source.name} cannot be read: {cause}")
+
+
+@contextmanager
+def _duckdb(source: Source, path: str) -> Iterator[Database]:
+    try:
+        with connect(path, read_only=True) as connection:
+            yield Database(
+                connection.sql("SELECT table_schema, table_name FROM information_schema.tables").fetchall,
+                lambda query: connection.sql(query).columns,
+                lambda query: pl.scan_arrow_c_stream(connection.sql(query)).collect_batches(chunk_size=PIECE_ROWS),
+                "CAST({0} AS VARCHAR)",
+            )
+    except (duckdb.Error, pl.exceptions.PolarsError) as error:
+        cause = str(error).splitlines()[0]
+        is_about_cells = any(kind in cause for kind in ("Conversion Error", "Invalid Input Error", "Out of Range"))
+        raise _failure(source, _UNCONVERTED if is_about_cells else cause, "Could not set lock" in cause) from None
+
+
+@contextmanager
+def _sqlite(source: Source, uri: str) -> Iterator[Database]:
+    def read(query: str) -> Iterator[pl.DataFrame]:
+        cursor = connection.execute(query)
+        schema = {column[0]: pl.String for column in cursor.description}
+        while rows := cursor.fetchmany(PIECE_ROWS):
             yield pl.DataFrame(rows, schema, orient="row")
 
+    tables = "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%'"
+    try:
+        with closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as connection:
+            connection.create_function("bytes_as_text", 1, bytes_as_text, deterministic=True)
+            yield Database(
+                lambda: connection.execute(tables).fetchall(),
+                lambda query: [column[0] for column in connection.execute(query).description],
+                read,
+                "CASE typeof({0}) WHEN 'blob' THEN bytes_as_text({0}) ELSE CAST({0} AS TEXT) END",
+            )
+    except sqlite3.Error as error:
+        cause = "it holds text that is not UTF-8" if "Could not decode" in str(error) else str(error).splitlines()[0]
+        raise _failure(source, cause, "is locked" in cause) from None
 
-def _read_postgres(source: Source, select: Callable[..., str], size: int) -> Iterator[pl.DataFrame]:
+
+@contextmanager
+def _postgres(source: Source) -> Iterator[Database]:
     try:
         import psycopg
     except ImportError:
         raise InputError("Reading PostgreSQL needs a driver: pip install 'psycopg[binary]'.") from None
+
+    def read(query: str) -> Iterator[pl.DataFrame]:
+        with connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+            rows = map(bytes, copy)  # COPY sends each row by itself.
+            header = next(rows)
+            while body := b"".join(islice(rows, PIECE_ROWS)):
+                yield pl.read_csv(header + body, infer_schema=False)
+
+    tables = """
+        SELECT table_schema::text, table_name::text FROM information_schema.tables
+        WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
+        UNION ALL SELECT schemaname, matviewname FROM pg_matviews"""
     try:
         with psycopg.connect(source.address, connect_timeout=15, client_encoding="utf8") as connection:
             connection.read_only = True
             connection.execute("SET DateStyle = ISO")
-            query = select(lambda: connection.execute(_TABLES).fetchall())
-            with connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
-                rows = map(bytes, copy)  # COPY sends each row by itself.
-                header = next(rows)
-                while body := b"".join(islice(rows, size)):
-                    yield pl.read_csv(header + body, infer_schema=False)
+            connection.execute(
+                "SELECT set_config('lock_timeout', %s, false) WHERE current_setting('lock_timeout') = '0'",
+                [f"{LOCK_WAIT_SECONDS}s"],
+            )
+            yield Database(
+                lambda: connection.execute(tables).fetchall(),
+                lambda query: [column.name for column in connection.execute(query).description or []],
+                read,
+                "{0}",
+            )
     except psycopg.Error as error:
+        state, cause = error.sqlstate or "", str(error).splitlines()[0]
         # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
         is_garbled = source.address.count("@") > 1 or "/" in source.address.partition("://")[2].rpartition("@")[0]
-        cause = str(error).splitlines()[0]
-        if error.sqlstate is None and (is_garbled or not isinstance(error, psycopg.OperationalError)):
+        is_passing = state.startswith(_PASSING_STATES) if state else any(words in cause for words in _PASSING_WORDS)
+        if not state and (is_garbled or not isinstance(error, psycopg.OperationalError)):
             cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
-        is_passing = any(sign in cause for sign in ("Connection refused", "timeout expired", "the database system is"))
-        raise (BusyError if is_passing else InputError)(f"{source.name} cannot be read: {cause}") from None
+        raise _failure(source, _UNCONVERTED if state.startswith("22") else cause, is_passing) from None

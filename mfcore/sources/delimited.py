@@ -1,62 +1,122 @@
-"""Delimited text as a grid of cells, with the line that each row starts on."""
+"""Delimited text. Polars parses it, once the delimiter is known and the quotes are sound."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.grid import Layout, find_layout
 from mfcore.sources.names import count_usual
-from mfcore.sources.table import HEAD_ROWS
+from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table
+from mfcore.sources.text import UNDECODED, TextFile
 
-MAX_COLUMNS = 2000
-MAX_LINE = 2**20  # Characters, in the first lines: the layout is found from these.
+HEAD_CHARACTERS = 2**20
+PIECE_CELLS = 2**26  # A piece has at most this many cells, were every character a row.
+LONGEST_QUOTED_LINES = 2**17  # Characters. A quote that stays open for longer at the end of a piece is a stray one.
+MAX_EMPTY_LINES = 20_000_000
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
-def read_grid(name: str, text: str, delimiter: str, spaces_split: bool) -> tuple[pl.DataFrame, pl.Series, list[int]]:
-    """The cells as text, each row's line, and the number of fields in each of the first rows."""
-    if len(text) > MAX_LINE and "\n" not in text[:MAX_LINE]:
-        raise InputError(f"{name}: line 1 is longer than {MAX_LINE:,} characters. Is this a table?")
-    delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter, delimiter) or _find_delimiter(
-        text, spaces_split
-    )
-    if delimiter == " ":
-        text = pl.Series([text]).str.replace_all(r"(?m)^[ \t]+|[ \t]+$", "").str.replace_all(r"[ \t]+", " ").item()
-    elif len(delimiter.encode()) > 1:  # Polars splits on one byte.
-        text, delimiter = text.replace(delimiter, "\x1f"), "\x1f"
-    if has_quotes := '"' in text:
-        text = _with_sound_quotes(text, delimiter)
-    widths = [line.count(delimiter) + 1 for line in _head_lines(text, _QUOTED)]
+def open_delimited(file: TextFile) -> Reader:
+    name, hints = str(file.path), file.hints
+    start = next(_whole_rows(file.pieces(HEAD_CHARACTERS)), "")
+    if re.match(r"\d+:\n\d+,\d", start):
+        raise InputError(
+            f"{name} has the Netflix Prize layout: an item's id on a line of its own, above its ratings. "
+            "Give every row its user, its item and its rating."
+        )
+    delimiter = _DELIMITER_NAMES.get(hints.delimiter, hints.delimiter) or _find_delimiter(start, not hints.is_id_list)
+    text, separator = _standardised(start, delimiter)
+    widths = [line.count(separator) + 1 for line in _head_lines(text, _QUOTED)]
     if max(widths) > MAX_COLUMNS:
         raise InputError(
             f"{name} has {max(widths):,} columns, and the limit is {MAX_COLUMNS:,}. Give one rating a row."
         )
-    # One spare column catches the rows that have too many fields.
-    grid = pl.read_csv(
+    positions = [str(number) for number in range(max(widths) + 1)]  # The spare one shows rows with too many fields.
+    grid = _parse(text, separator, positions, positions, rows=2 * HEAD_ROWS)
+    layout = find_layout(grid, widths, hints)
+    head = layout.table(name, grid) if layout else Table.of(name, pl.DataFrame())
+    if head.rows.is_empty() and re.search(r"\w", "".join(text.split("\n", HEAD_ROWS)[HEAD_ROWS:])):
+        raise InputError(f"{name} must begin its table within the first {HEAD_ROWS} lines.")
+    if not layout:
+        return Reader.of(head)
+    return Reader(head, lambda names: _read_pieces(file, delimiter, layout, positions, names))
+
+
+def _read_pieces(
+    file: TextFile, delimiter: str, layout: Layout, positions: list[str], names: list[str]
+) -> Iterator[Table]:
+    wanted = sorted(layout.positions(names), key=int) + positions[len(layout.names) :]
+    lines_before = rows_before = 0
+    for text in _whole_rows(file.pieces(min(PIECE_CELLS // len(wanted), 2**24))):
+        grid = _parse(*_standardised(text, delimiter), positions, wanted, lines_before)
+        table = layout.table(str(file.path), grid)
+        if UNDECODED in text:
+            file.check_decoded(table)
+        yield replace(table, delimiter=delimiter, ends_mid_line=not text.endswith("\n"))
+        lines_before, rows_before = lines_before + text.count("\n"), rows_before + len(table.rows)
+        if lines_before - 10 * rows_before > MAX_EMPTY_LINES:
+            raise InputError(f"{file.path} has over {MAX_EMPTY_LINES:,} empty lines. Is it a table?")
+
+
+def _parse(
+    text: str, separator: str, positions: list[str], wanted: list[str], lines_before: int = 0, rows: int | None = None
+) -> pl.DataFrame:
+    """The wanted columns of the grid, with the line that each row starts on."""
+    scan = pl.scan_csv(
         text.encode(),
         has_header=False,
-        separator=delimiter,
-        schema={str(number): pl.String for number in range(max(widths) + 1)},
+        separator=separator,
+        schema=dict.fromkeys(positions, pl.String),
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
         raise_if_empty=False,
+        n_rows=rows,
     )
+    grid = scan.select(wanted).collect()
     lines = pl.int_range(1, len(grid) + 1, eager=True)
-    if has_quotes and text.count("\n") > len(grid) - (not text.endswith("\n")):
-        breaks = grid.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))).to_series()
-        lines += breaks.cum_sum() - breaks
-    return grid, lines, widths
+    if '"' in text and text.count("\n") > len(grid) - (not text.endswith("\n")):  # Cells may span lines.
+        each_row = pl.Series([text + "\n"]).str.extract_all(r'(?:[^"\n]|"[^"]*")*\n').explode().head(len(grid))
+        heights = each_row.str.count_matches("\n", literal=True).cast(pl.Int64)
+        lines = heights.cum_sum() - heights + 1
+    return grid.with_columns(line=lines + lines_before)
+
+
+def _whole_rows(texts: Iterator[str]) -> Iterator[str]:
+    """Carry a row whose quoted cell is still open over to the next piece."""
+    text = next(texts, "")
+    for following in texts:
+        end = _end_of_rows(text)
+        if end:
+            yield text[:end]
+        text = text[end:] + following
+    if text:
+        yield text
+
+
+def _end_of_rows(text: str) -> int:
+    quoted_cell = r'(?m)(?:^|[,;:|\t] *)"(?:[^"]|""|\\"[^,;:|\t\n])*(?:"|\z)'
+    end = len(text)
+    while '"' in text[-LONGEST_QUOTED_LINES:] and end > max(0, len(text) - LONGEST_QUOTED_LINES):
+        cell = pl.Series([text[:end]]).str.extract_all(quoted_cell).list.last().item() or ""
+        if not cell.endswith("\n"):
+            return end
+        end = text.rfind("\n", 0, end - len(cell)) + 1
+    return len(text)
 
 
 def _head_lines(text: str, quoted: str) -> list[str]:
     """The first rows, with a single word in place of each quoted field."""
-    for size in (2**15, MAX_LINE):
+    for size in (2**15, len(text)):
         lines = re.sub(quoted, lambda field: re.sub(r"\W", "", field[0]), text[:size]).split("\n", HEAD_ROWS)
         if len(lines) > HEAD_ROWS:
             break
-    return lines[:-1] if len(lines) > 1 and (len(text) > size or len(lines) > HEAD_ROWS) else lines
+    return lines[:HEAD_ROWS]
 
 
 def _find_delimiter(text: str, spaces_split: bool) -> str:
@@ -68,7 +128,7 @@ def _find_delimiter(text: str, spaces_split: bool) -> str:
         candidates.append(" ")
     scores = {}
     for delimiter in candidates:
-        rows = [line.split(None if delimiter == " " else delimiter) for line in lines]
+        rows = [line.split(None if delimiter == " " else delimiter, MAX_COLUMNS) for line in lines]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if widths and widths.total() >= len(rows) / 2:
             [(width, count)] = widths.most_common(1)
@@ -77,12 +137,31 @@ def _find_delimiter(text: str, spaces_split: bool) -> str:
     return max(scores, key=scores.__getitem__, default="," if spaces_split else "\x1f")
 
 
-def _with_sound_quotes(text: str, delimiter: str) -> str:
-    """Escape the quotes that open no field, as in `12" single`. Polars would join the lines that follow them."""
-    split = rf"\x{ord(delimiter):02x}\n"
-    field = f'(?:{_QUOTED}|[^"{split}]*)'
-    if pl.Series([text]).str.contains(rf"\A{field}(?:[{split}]{field})*\z").item():
+def _standardised(text: str, delimiter: str) -> tuple[str, str]:
+    """The text as RFC 4180 has it, which is all that Polars reads, and its separator of one byte."""
+    if delimiter == " ":
+        text = pl.Series([text]).str.replace_all(r"(?m)^[ \t]+|[ \t]+$", "").str.replace_all(r"[ \t]+", " ").item()
+    elif len(delimiter.encode()) > 1:
+        text, delimiter = text.replace(delimiter, "\x1f"), "\x1f"
+    return (_with_sound_quotes(text, delimiter) if '"' in text else text), delimiter
+
+
+def _with_sound_quotes(text: str, separator: str) -> str:
+    r"""Double the quotes that are written as \", and those that open no field, as in `12" single`."""
+    ends = rf"\x{ord(separator):02x}\n"
+    field = f'(?:{_QUOTED}|[^"{ends}]*)'
+    sound = rf"\A{field}(?:[{ends}]{field})*\z"
+    if pl.Series([text]).str.contains(sound).item():
         return text
-    padding = "" if delimiter == " " else " *"
-    with_quote = f'(?<![^{split}])(?:{padding}({_QUOTED}){padding}(?![^{split}])|[^"{split}]*"[^{split}]*)'
-    return re.sub(with_quote, lambda match: match[1] or '"' + match[0].replace('"', '""') + '"', text)
+    padding = "" if separator == " " else " *"
+    plain, escaped = f"(?P<plain>{_QUOTED})", r'(?P<escaped>"[^"\\]*(?:\\.[^"\\]*)*")'
+    # A cell such as "a \", b" fits both forms, so the rest of the text says which comes first.
+    quoted = f"{escaped}|{plain}" if re.search(rf'\\"[^"{ends}]', text) else f"{plain}|{escaped}"
+    with_quote = f'(?<![^{ends}])(?:{padding}(?:{quoted}){padding}(?![^{ends}])|[^"{ends}]*"[^{ends}]*)'
+
+    def repaired(cell: re.Match) -> str:
+        if cell["escaped"]:
+            return re.sub(r"\\.", lambda pair: '""' if pair[0] == '\\"' else pair[0], cell["escaped"])
+        return cell["plain"] or '"' + cell[0].replace('"', '""') + '"'
+
+    return re.sub(with_quote, repaired, text, flags=re.DOTALL)

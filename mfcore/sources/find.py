@@ -10,7 +10,9 @@ from typing import Any
 from mfcore.errors import InputError
 from mfcore.sources.settings import SourceSettings, without_password
 
-_NOT_DATA = re.compile(r"(?i)^([._]|~\$|readme|licen[cs]e)|(\.(md|toml|html|pdf|crc|tmp|part|partial|bak|wal|ini)|~)$")
+_NOT_DATA = re.compile(
+    r"(?i)^([._]|~\$|readme|licen[cs]e)|(\.(md|toml|html|pdf|crc|tmp|part|partial|bak|wal|ini)|-(wal|shm|journal)|~)$"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,13 +62,19 @@ def find_sources(settings: SourceSettings) -> list[Source]:
     ]
     sources = list({source.name: source for source in found}.values())
     if settings.max_source_age_hours and (files := [source.path for source in sources if source.path]):
-        written, newest = max((file.stat().st_mtime, file) for file in files)
+        written, newest = max((_last_written(file), file) for file in files)
         if (hours := (time() - written) / 3600) > settings.max_source_age_hours:
             raise InputError(
                 f"The newest source, {newest}, is {hours:,.1f} hours old, and --max-source-age-hours allows "
                 f"{settings.max_source_age_hours:g}. Has the export stopped?"
             )
     return sources
+
+
+def _last_written(file: Path) -> float:
+    """A live database keeps its newest rows in a log beside it."""
+    parts = [Path(f"{file}{suffix}") for suffix in ("", "-wal", ".wal")]
+    return max(part.stat().st_mtime for part in parts if part == file or (part.exists() and part.stat().st_size))
 
 
 def _expand(text: str, settings: SourceSettings) -> list[str]:

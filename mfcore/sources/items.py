@@ -1,29 +1,67 @@
 """The items file, and the files of ids that rules name."""
 
-import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import ask, filled_columns, pick
+from mfcore.sources.columns import filled_columns, pick, refuse
 from mfcore.sources.find import one_source
+from mfcore.sources.inference import typed
 from mfcore.sources.names import count_usual, plain, usual
-from mfcore.sources.readers import Hints, read_table
+from mfcore.sources.readers import check_options, open_source, opens_quickly, read_table
 from mfcore.sources.settings import SourceSettings
-from mfcore.sources.table import HEAD_ROWS, Table, distinct_names
-from mfcore.sources.values import as_numbers, as_text, id_text, typed, without_float_mark
-from mfcore.sql import Connection, query_frame
-
-MIN_MATCH = 0.2
+from mfcore.sources.table import HEAD_ROWS, Hints, Table, distinct_names
+from mfcore.sources.values import as_ids, as_numbers, as_text, has_doubtful_mark
 
 
-def read_items(settings: SourceSettings, head_only: bool = False) -> Table:
-    hints = Hints(settings.items_encoding, "", (settings.items_id_column, settings.items_title_column), "--items-")
-    return read_table(one_source(settings.items, settings.items_table), hints, head_only)
+@dataclass(frozen=True)
+class Catalogue:
+    items: pl.DataFrame  # item_id, title and the other columns, in the order of the file.
+    table: Table  # As it was read.
+    id_column: str
+    title_column: str | None
+    is_file: bool  # A file may be cut short, which a database cannot.
 
 
-def item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:
+def check_items(settings: SourceSettings) -> None:
+    """Raise what the first rows already show to be wrong."""
+    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
+    check_options([source], hints, table=settings.items_table)
+    if opens_quickly(source, hints):
+        _item_columns(open_source(source, hints).head, settings)
+
+
+def read_catalogue(settings: SourceSettings) -> Catalogue:
+    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
+    check_options([source], hints, table=settings.items_table)
+    return as_catalogue(read_table(source, hints), settings, is_file=bool(source.stamp()))
+
+
+def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) -> Catalogue:
+    id_column, title = _item_columns(table, settings)
+    _refuse_faults(table)
+    ids = as_ids(table.rows[id_column])
+    # Types are found without the rows that have no id, such as a line of totals.
+    rows, ids = table.rows.filter(ids.is_not_null()), ids.drop_nulls()
+    titles = as_text(rows[title]) if title else pl.repeat(None, len(ids), dtype=pl.String, eager=True)
+    others = {}
+    for name in filled_columns(table):
+        if name not in (id_column, title):
+            is_doubtful = not settings.decimal_mark and has_doubtful_mark(rows[name], table.delimiter)
+            others[name] = as_text(rows[name]) if is_doubtful else typed(rows[name], settings)
+    names = distinct_names(["item_id", "title", *others])
+    items = pl.DataFrame(dict(zip(names, [ids, titles, *others.values()], strict=True)))
+    # Of an id's rows the last counts, as in a list that grows by corrections.
+    return Catalogue(items.unique("item_id", keep="last", maintain_order=True), table, id_column, title, is_file)
+
+
+def _hints(settings: SourceSettings) -> Hints:
+    return Hints(settings.items_encoding, "", (settings.items_id_column, settings.items_title_column), "--items-")
+
+
+def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:
     """The id column and the title column."""
     if table.rows.is_empty():
         raise InputError(f"The items file {table.name} has no rows.")
@@ -44,43 +82,6 @@ def item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | Non
     return id_column, title
 
 
-def store_items(connection: Connection, table: Table, settings: SourceSettings) -> str:
-    """Replace the items table, and say what was read."""
-    id_column, title = item_columns(table, settings)
-    _refuse_faults(table)
-    ids = without_float_mark(id_text(table.rows[id_column]))
-    # Types are found without the rows that have no id, such as a line of totals.
-    table, ids, without_id = table.filter(ids.is_not_null()), ids.drop_nulls(), ids.null_count()
-    others = [name for name in filled_columns(table) if name not in (id_column, title)]
-    titles = as_text(table.rows[title]) if title else pl.repeat(None, len(ids), dtype=pl.String, eager=True)
-    columns = [ids, titles, *(typed(table.rows[name], settings.date_format) for name in others)]
-    items = pl.DataFrame(dict(zip(distinct_names(["item_id", "title", *others]), columns, strict=True)))
-    # Of an id's rows the last counts, as in a list that grows by corrections.
-    items = items.unique("item_id", keep="last").sort("item_id")
-    query_frame(connection, "CREATE OR REPLACE TABLE items AS FROM frame", items)
-    [(matched, rated)] = connection.sql(
-        "SELECT count(item_id), count(*) FROM item_keys LEFT JOIN items ON id = item_id"
-    ).fetchall()
-    if matched < max(1, MIN_MATCH * min(rated, len(items))):
-        ask(
-            table,
-            f"only {matched:,} of the {len(items):,} ids in {id_column} are among the {rated:,} items of the ratings",
-            "Choose the id column with --items-id-column, and check that both spell ids alike: 007 is not 7",
-        )
-    note = f"Items: {len(items):,} (id = {id_column}, title = {title or 'none'}), "
-    note += f"covering {matched:,} of the {rated:,} in the data."
-    if skipped := len(ids) - len(items) + without_id:
-        note += f" Left out {skipped:,} row(s) with no id, or with an id that a later row repeats."
-    return note
-
-
-def items_digest(connection: Connection) -> str:
-    content = connection.sql(
-        "SELECT sum(md5_number_lower(to_json(row_of_items))) FROM items AS row_of_items"
-    ).fetchall()
-    return hashlib.sha256(repr(content).encode()).hexdigest()
-
-
 def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> pl.DataFrame:
     """The distinct rows of a rule file, as text. `roles` is ("item_id",) or ("user_id", "item_id")."""
     table = read_table(one_source(path), Hints(encoding, is_id_list=len(roles) == 1))
@@ -93,8 +94,10 @@ def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> 
     for role, name in zip(roles, found, strict=True):
         is_clear = len(names) == len(roles) or (len(roles) == 1 and plain(names[0]) == "id")
         if not name and not (is_clear and spare):
-            ask(table, f"it is not clear which column holds the {role}", f"Give it a header with {' and '.join(roles)}")
-        ids[role] = without_float_mark(id_text(table.rows[name or spare.pop(0)]))
+            refuse(
+                table, f"it is not clear which column holds the {role}", f"Give it a header with {' and '.join(roles)}"
+            )
+        ids[role] = as_ids(table.rows[name or spare.pop(0)])
     return pl.DataFrame(ids).drop_nulls().unique().sort(roles)
 
 

@@ -2,32 +2,40 @@
 
 import re
 
-_USER = "(user|customer|cust|reviewer|member|visitor|client|shopper|buyer|reader|listener|rater|viewer|person)"
-_ITEM = "(item|movie|film|product|book|artist|track|song|article|game|anime|business|recipe|joke|video|content)"
+USER = "(user|customer|cust|reviewer|member|visitor|client|shopper|buyer|reader|listener|rater|viewer|person)"
+ITEM = "(item|movie|film|product|book|artist|track|song|article|game|anime|business|recipe|joke|video|content)"
 _KEY = "(id|no|nr|num|number|key|code|idx|uuid)"
 
 # For each role, the surest names come first.
 USUAL_NAMES = {
-    "user": [f"{_USER}{_KEY}|id{_USER}|uid", _USER, f"{_USER}name|account{_KEY}"],
-    "item": [f"{_ITEM}{_KEY}|id{_ITEM}|iid|stockcode", "isbn(1[03])?|asin|sku|ean|upc", _ITEM, "parentasin"],
+    "user": [f"{USER}{_KEY}|id{USER}|uid", USER, f"{USER}name|account{_KEY}"],
+    "item": [f"{ITEM}{_KEY}|id{ITEM}|iid|stockcode", "isbn(1[03])?|asin|sku|ean|upc", ITEM, "parentasin"],
     "rating": [
-        f"({_ITEM}|user|my|star|review|overall)?ratings?(value)?|stars?|overall",
+        f"({ITEM}|user|my|star|review|overall)?ratings?(value)?|stars?|overall",
         "(review)?score|vote|grade|liked?",
     ],
-    "weight": ["weight|quantity|qty|(play|click|view|listen|purchase)(s|counts?)|counts?"],
+    "weight": [
+        "weight|quantity|qty|(play|click|view|listen|purchase)(s|counts?)|counts?",
+        "(?!.*(stock|avail|inventory|onhand|min|max|perunit|return|refund))(.*(quantity|qty).*|units(sold|ordered)?)",
+        "(n|num|numberof|total)(plays|clicks|views|listens|purchases|units)",
+    ],
+    "event": [
+        "(event|action|behaviou?r|interaction|activity)(type|name)",
+        "event|action|behaviou?r|interaction|activity",
+    ],
     "time": [
         "(unix)?timestamp(ms|utc)?|ts|unix(review)?time|epoch|rated(at|on)|datetime",
         "(invoice|order|purchase|review|rating|event|transaction)?(date|time|timestamp)|daterated",
         "updated(at|on)?",
         "created(at|on)?",
     ],
-    "title": [f"{_ITEM}?title", f"{_ITEM}?name", "description|label", _ITEM],
+    "title": [f"{ITEM}?title", f"{ITEM}?name", "description|label", ITEM],
 }
 
 
 def plain(name: str) -> str:
-    """User-ID, userId and user_id are one name."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    """User-ID, userId and user_id are one name. So are MongoDB's userId.$oid and RecBole's user_id:token."""
+    return re.sub(r"\.\$\w+|:(token|float)$|[\W_]", "", name.casefold())
 
 
 def usual(names: list[str], role: str) -> list[str]:
@@ -38,8 +46,9 @@ def usual(names: list[str], role: str) -> list[str]:
     return []
 
 
-_ANY_USUAL = re.compile("|".join(["id", *(pattern for patterns in USUAL_NAMES.values() for pattern in patterns)]))
+# Words such as "Action" are cells as often as names, so the names of event types do not mark a header.
+_ANY_USUAL = re.compile("|".join(["id", *("|".join(USUAL_NAMES[role]) for role in USUAL_NAMES if role != "event")]))
 
 
 def count_usual(cells: list[str]) -> int:
-    return len({name for name in map(plain, cells) if _ANY_USUAL.fullmatch(name)})
+    return len({name for name in map(plain, cells) if len(name) < 40 and _ANY_USUAL.fullmatch(name)})

@@ -1,20 +1,60 @@
-"""JSON and JSON Lines as a table of text. Whole numbers keep their digits, which a long id needs."""
+"""JSON and JSON Lines, which DuckDB parses. Cells are text, so that a long id keeps its digits."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.table import Table, distinct_names
-from mfcore.sql import Connection, connect, query_frame, quoted_text
+from mfcore.sources.names import usual
+from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table, distinct_names
+from mfcore.sources.text import TextFile
+from mfcore.sql import connect, query_frame, quoted_text
 
+PIECE_CHARACTERS = 2**24
+PIECE_RECORDS = 1_000_000
+LONGEST_DOCUMENT = 2**29  # Characters.
+MAX_SHAPES = 10_000  # The columns are those of a piece's commonest shapes of record.
+MAX_NESTED_KEYS = 100  # An object with more keys than this in all is data, and stays one column.
 _LONE_SURROGATE = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
+_OBJECTS = "(SELECT line, if(record ^@ '{' AND json_valid(record), record, NULL) AS record FROM frame)"
+Fields = dict[str, tuple[str, ...]]  # Each column's name, and the keys that lead to it.
 
 
-def is_json_lines(text: str) -> bool:
-    lines = text[: 2**20].strip().split("\n", 5)[:5]
+def is_json(start: str) -> bool:
+    return _is_json_lines(start) or bool(re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{])', start))
+
+
+def open_json(file: TextFile, start: str) -> Reader:
+    """`start` is the file's first text."""
+    name = str(file.path)
+    document = None if _is_json_lines(start) else _records_of_document(file)
+
+    def batches() -> Iterator[pl.DataFrame]:
+        return _records_of_lines(file) if document is None else document.iter_slices(PIECE_RECORDS)
+
+    def pieces(names: list[str]) -> Iterator[Table]:
+        for number, records in enumerate(batches()):
+            if number and not file.hints.reads_all:
+                _refuse_late_keys(name, fields, records)
+            table = _extract(name, records, {column: fields[column] for column in names})
+            file.check_decoded(table)
+            yield replace(table, ends_mid_line=document is None and records["ends_mid_line"][0])
+
+    if (first := next(batches(), None)) is None:
+        return Reader.of(Table.of(name, pl.DataFrame()))
+    others = islice(batches(), 1, None) if file.hints.reads_all else iter([])
+    fields = _find_fields(name, chain([first], others))
+    return Reader(_extract(name, first.head(HEAD_ROWS), fields), pieces)
+
+
+def _is_json_lines(start: str) -> bool:
+    lines = start.strip().split("\n", 5)[:5]
     is_document = lines[0].startswith("[") or lines[0].endswith(("[", "{"))
     return len(lines) > 1 and not is_document and any(map(_is_record, lines))
 
@@ -26,57 +66,99 @@ def _is_record(line: str) -> bool:
         return False
 
 
-def read_json(name: str, text: str) -> Table:
-    # DuckDB refuses raw tabs and half an emoji, which reviews do hold.
-    text = pl.Series([text.replace("\t", " ")]).str.replace_all(_LONE_SURROGATE, "${1}").item()
-    with connect() as connection:
-        texts = pl.Series([text]).str.split("\n").explode() if is_json_lines(text) else _records(connection, name, text)
-        records = texts.str.strip_chars().str.strip_chars_end(",").to_frame("record").with_row_index("line", 1)
-        query_frame(
-            connection,
-            """CREATE TABLE records AS SELECT line, if(record ^@ '{' AND json_valid(record), record, NULL) AS record
-            FROM frame""",
-            records.filter(pl.col("record") != ""),
-        )
-        shapes = connection.sql(
-            "SELECT json_structure(record) AS shape FROM records WHERE record NOT NULL GROUP BY 1 ORDER BY min(line)"
-        ).fetchall()
-        fields = dict(field for (shape,) in shapes if shape[0] == "{" for field in _fields(json.loads(shape)))
-        if fields and all(isinstance(kind, list) for kind in fields.values()):
-            raise InputError(f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}.')
-        paths = list(fields) or [("",)]
-        pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths)
-        cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
-        found = pl.DataFrame(connection.sql(f"SELECT line, record IS NULL AS is_bad, {cells} AS cells FROM records"))
-    rows = found.select(pl.col("cells").list.get(at, null_on_oob=True).alias(str(at)) for at in range(len(paths)))
-    rows.columns = distinct_names([".".join(path) for path in paths])
-    faults = found.select(pl.when("is_bad").then(pl.lit("not a JSON object"))).to_series()
-    return Table(name, rows, found["line"].cast(pl.Int64), faults)
+def _repaired(text: str) -> pl.Series:
+    """DuckDB refuses raw tabs and half an emoji, which reviews do hold."""
+    return pl.Series("record", [text.replace("\t", " ")]).str.replace_all(_LONE_SURROGATE, "${1}")
 
 
-def _fields(shape: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The path to each value that is no object, and its kind."""
-    for key, kind in shape.items():
-        yield from _fields(kind, (*above, key)) if isinstance(kind, dict) else [((*above, key), kind)]
+def _records_of_lines(file: TextFile) -> Iterator[pl.DataFrame]:
+    lines_before = 0
+    for text in file.pieces(PIECE_CHARACTERS):
+        lines = _repaired(text).str.split("\n").explode().str.strip_chars().str.strip_chars_end(",")
+        records = lines.to_frame().with_row_index("line", lines_before + 1).filter(pl.col("record") != "")
+        if len(records):
+            yield records.with_columns(ends_mid_line=not text.endswith("\n"))
+        lines_before += len(lines) - 1
 
 
-def _records(connection: Connection, name: str, text: str) -> pl.Series:
-    """The rows of a whole document, each as JSON."""
-    if text.lstrip().startswith("["):
-        query = "SELECT json_extract_string(document, '$[*]') FROM frame WHERE json_valid(document)"
-        if len(rows := query_frame(connection, query, pl.DataFrame({"document": text}))):
-            return rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
+def _records_of_document(file: TextFile) -> pl.DataFrame:
+    text = _repaired(file.whole(LONGEST_DOCUMENT))
+    records = None
+    if text.str.contains(r"\A\s*\[").item():
+        query = "SELECT json_extract_string(record, '$[*]') FROM frame WHERE json_valid(record)"
+        with connect() as connection:
+            if len(rows := query_frame(connection, query, text.to_frame())):
+                records = rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
+    if records is None:
+        records = pl.Series(list(map(json.dumps, _unwrapped(str(file.path), text.item()))), dtype=pl.String)
+    return records.to_frame("record").with_row_index("line", 1)
+
+
+def _unwrapped(name: str, text: str) -> list[Any]:
+    """The records of a document that is no plain array."""
     try:
         document = json.loads(text, parse_float=str, strict=False)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON, or is cut short: {error}.") from None
-    if isinstance(document, dict):
-        parts = list(document.values())
-        wrapped = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-        if len(wrapped) == 1:  # {"data": [...]}
-            document = wrapped[0]
-        elif parts and all(isinstance(part, dict) for part in parts):  # Column by column, as pandas writes it.
-            document = [{key: cells.get(row) for key, cells in document.items()} for row in parts[0]]
-        else:
-            document = [document]
-    return pl.Series(list(map(json.dumps, document)), dtype=pl.String)
+    if not isinstance(document, dict):
+        return document
+    parts = list(document.values())
+    wrapped = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    if len(wrapped) == 1:  # {"data": [...]}
+        return wrapped[0]
+    if 0 < len(parts) <= MAX_COLUMNS and all(isinstance(part, dict) for part in parts):  # By column, as in pandas.
+        return [{key: cells.get(row) for key, cells in document.items()} for row in parts[0]]
+    return [document]
+
+
+def _find_fields(name: str, batches: Iterator[pl.DataFrame]) -> Fields:
+    query = f"""
+        SELECT json_structure(record)::VARCHAR AS shape, min(line) AS line FROM {_OBJECTS} WHERE record NOT NULL
+        GROUP BY shape ORDER BY count(*) DESC, line LIMIT {MAX_SHAPES}"""
+    with connect() as connection:
+        shapes = pl.concat(query_frame(connection, query, records["line", "record"]) for records in batches)
+    objects = [json.loads(shape) for shape in shapes.sort("line")["shape"] if shape[0] == "{"]
+    kinds = dict(_leaves(objects))
+    if len(kinds) > MAX_COLUMNS or (kinds and all(isinstance(kind, list) for kind in kinds.values())):
+        raise InputError(
+            f'{name} must hold one JSON object a row, such as {{"user": 1, "item": 2, "rating": 5}}, '
+            f"with at most {MAX_COLUMNS:,} different keys in all."
+        )
+    paths = list(kinds) or [("",)]
+    return dict(zip(distinct_names([".".join(path) for path in paths]), paths, strict=True))
+
+
+def _leaves(shapes: list[dict[str, Any]], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The path to each value that becomes a column, and its kind."""
+    kinds_of_key = defaultdict(list)
+    for shape in shapes:
+        for key, kind in shape.items():
+            kinds_of_key[key].append(kind)
+    for key, kinds in kinds_of_key.items():
+        objects = [kind for kind in kinds if isinstance(kind, dict)]
+        is_opened = bool(objects) and len(set().union(*objects)) <= MAX_NESTED_KEYS
+        if is_opened:
+            yield from _leaves(objects, (*above, key))
+        if not is_opened or len(objects) + kinds.count("NULL") < len(kinds):
+            yield (*above, key), kinds[-1]
+
+
+def _refuse_late_keys(name: str, fields: Fields, records: pl.DataFrame) -> None:
+    later = list(_find_fields(name, iter([records])))
+    for role in ("rating", "weight", "time", "event"):
+        if (late := usual(later, role)) and not usual(list(fields), role):
+            raise InputError(
+                f"{name}: {late[0]} first appears after line {records['line'][0]:,}, too late to be chosen. "
+                "Give the first row that key too, if only as null."
+            )
+
+
+def _extract(name: str, records: pl.DataFrame, fields: Fields) -> Table:
+    pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in fields.values())
+    cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
+    with connect() as connection:
+        query = f"SELECT record IS NULL AS is_bad, {cells} AS cells FROM {_OBJECTS}"
+        found = query_frame(connection, query, records["line", "record"])
+    rows = found.select(pl.col("cells").list.get(at, null_on_oob=True).alias(name) for at, name in enumerate(fields))
+    faults = found.select(pl.when("is_bad").then(pl.lit("not a JSON object", pl.Categorical))).to_series()
+    return Table(name, rows, records["line"].cast(pl.Int64), faults)

@@ -20,18 +20,26 @@ def check_scale(name: str, tally: pl.DataFrame, earlier: pl.Series, earlier_mark
     low, high = values[0], values[-1]
     median = values[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
     if is_odd.any() and not is_odd.all():
-        odd, rest = values[is_odd], values[~is_odd]
-        listed, usual = " or ".join(f"{value:g}" for value in odd[:5]), f"{rest[0]:g},{rest[-1]:g}"
+        rest = values[~is_odd]
+        odd = _shown(values[is_odd][counts[is_odd].argmax()])
+        lowest, highest = _shown(rest[0], "LOW"), _shown(rest[-1], "HIGH")
         raise InputError(
-            f"{name}: {counts[is_odd].sum():,} of {counts.sum():,} values are {listed}, beside ratings of "
-            f'{rest[0]:g} to {rest[-1]:g}. If that means "not rated", pass --unrated={odd[0]:g}. If it is a rating, '
-            f"pass --scale={low:g},{high:g}. To reject such rows, pass --scale={usual}. For counts, pass --implicit."
+            f"{name}: {counts[is_odd].sum():,} of {counts.sum():,} values stand apart from the ratings of {lowest} to "
+            f'{highest}. If they mean "not rated", pass --unrated={odd}. If they are ratings, pass '
+            f"--scale={_shown(low, 'LOW')},{_shown(high, 'HIGH')}. To reject such rows, pass "
+            f"--scale={lowest},{highest}. For counts, pass --implicit."
         )
     if not len(earlier) and len(values) > 20 and median - low < (high - low) / 30:
         raise InputError(
-            f"{name}: half of the values are at most {median:g}, yet they reach {high:g}. If they are counts, pass "
+            f"{name}: most values are small, and a few are far larger. If they are counts, pass "
             "--implicit. If they are ratings, state the lowest and the highest with --scale."
         )
+
+
+def _shown(value: float, placeholder: str = "VALUE") -> str:
+    """Only the numbers that scales and markers use are quoted. Any other may be a user's id in the wrong column."""
+    is_usual = abs(value) <= 10 or abs(value) in (20, 99, 100, 255, 999, 1000, 9999) or value % 1
+    return f"{value:g}" if is_usual else placeholder
 
 
 def _strays(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -16,6 +16,10 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _as_names(value: Any) -> Any:
+    return [name.strip().lower() for part in _as_list(value) for name in str(part).split(",") if name.strip()]
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 
@@ -39,6 +43,14 @@ class SourceSettings(Options):
     """The column of ratings or weights: a name, a position from 1, or "none"."""
     time_column: Text = ""
     """The column of times: a name, a position from 1, or "none"."""
+    event_column: Text = ""
+    """The column of event types, such as view and purchase: a name, a position from 1, or "none"."""
+    events: dict[str, float] = Field(default={})
+    """A weight for each type of event, such as view=1,purchase=10. Other types weigh 1."""
+    seen_events: Annotated[list[str], BeforeValidator(_as_names)] = Field(default=[])
+    """Only events of these types keep an item out of its user's list. By default all do."""
+    decimal_mark: Literal["", ".", ","] = ""
+    """What the mark in a number such as 1.250 is, where that is unclear."""
     date_format: str = ""
     """How dates are written, such as %d/%m/%Y, where that is unclear. A time of day may follow."""
     where: str = ""
@@ -53,6 +65,8 @@ class SourceSettings(Options):
     """The share of unusable rows above which a load fails."""
     changed_source: Literal["mirror", "append", "replace"] = "mirror"
     """A changed source: mirror replaces its rows unless it looks cut short, replace always does, append adds."""
+    overlap: Literal["ask", "merge", "add"] = "ask"
+    """Equal events without times in several sources: merge counts them once, and add counts each."""
     missing_source: Literal["keep", "drop"] = "keep"
     """What happens to the rows of a file that no longer exists."""
     max_source_age_hours: float = Field(default=0, ge=0)
@@ -67,6 +81,15 @@ class SourceSettings(Options):
     """The id column of the items file: a name, or a position from 1."""
     items_title_column: Text = ""
     """The title column of the items file: a name, a position from 1, or "none"."""
+    changed_items: Literal["mirror", "replace"] = "mirror"
+    """A changed items file: mirror replaces the items unless it looks cut short, and replace always does."""
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _split_events(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            value = dict(pair.partition("=")[::2] for pair in _as_names(value))
+        return {str(name).strip().lower(): weight for name, weight in value.items()}
 
     @field_validator("scale", mode="before")
     @classmethod
@@ -89,11 +112,19 @@ class SourceSettings(Options):
             raise ValueError(f"{name!r} is not an encoding; try utf-8, cp1252, latin-1 or utf-16") from None
         return name
 
+    @property
+    def is_implicit(self) -> bool:
+        """Only implicit events have types, so any setting about types says as much."""
+        return bool(self.implicit or self.events or self.seen_events or self.event_column.lower() not in ("", "none"))
+
     def reading(self) -> str:
         """The settings that decide which events a source gives, as JSON."""
-        columns = {"user_column", "item_column", "rating_column", "time_column"}
-        others = {"encoding", "delimiter", "date_format", "where", "implicit", "unrated", "scale"}
-        return self.model_dump_json(include=columns | others, exclude_defaults=True)
+        columns = {"user_column", "item_column", "rating_column", "time_column", "event_column"}
+        others = {"encoding", "delimiter", "decimal_mark", "date_format", "where", "implicit", "unrated", "scale"}
+        others |= {"overlap"} if self.overlap == "merge" else set()
+        return self.model_copy(update={"implicit": self.is_implicit}).model_dump_json(
+            include=columns | others, exclude_defaults=True
+        )
 
 
 def without_password(text: str) -> str:

@@ -1,57 +1,78 @@
-"""A stream of bytes as pieces of text that end where rows do."""
+"""A file of text, perhaps in gzip, as pieces that end where lines do."""
 
 import codecs
-import re
+import gzip
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import NoReturn, TextIO
 
 import polars as pl
 
 from mfcore.errors import InputError
+from mfcore.sources.table import Hints, Table
 
-LONGEST_CELL = 2**17  # Characters.
-_QUOTED_CELL = r'(?m)(?:^|[,;:|\t] *)"[^"]*(?:""[^"]*)*(?:"|\z)'
+LONGEST_LINE = 2**24  # Characters.
+# A byte that cannot be decoded matters only in a column that is used. Until then this non-character stands for it.
+UNDECODED = "\uffff"
+codecs.register_error("mfrec", lambda error: (UNDECODED, getattr(error, "end", 0)))
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
 
 
-def whole_lines(name: str, stream: Any, encoding: str, option_prefix: str, size: int) -> Iterator[str]:
-    """About `size` bytes at a time, with plain line endings. There is at least one piece."""
-    advice = f"Name its encoding with {option_prefix}encoding, such as cp1252 (Windows), latin-1 or utf-16."
-    decoder, text, lines_before = codecs.getincrementaldecoder(encoding)(), "", 0
-    while True:
-        data = stream.read(size)
-        is_last = len(data) < size
-        try:
-            text += decoder.decode(data, is_last)
-        except UnicodeError as error:
-            line = lines_before + data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise InputError(f"{name} is not {encoding} text (line {line}). {advice}") from None
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    hints: Hints
+
+    def start(self, size: int) -> str:
+        """The first characters."""
+        with self._open() as stream:
+            return self._tidy(stream.read(size))
+
+    def whole(self, limit: int) -> str:
+        """All of it. The length is measured first, so that a refusal takes little memory."""
+        with self._open() as stream:
+            lengths = accumulate(map(len, iter(lambda: stream.read(2**22), "")))
+            if any(length > limit for length in lengths):
+                raise InputError(f"{self.path} is one document of over {limit:,} characters. Save it as JSON Lines.")
+        return self.start(-1)
+
+    def pieces(self, size: int) -> Iterator[str]:
+        """About so many characters at a time, with plain line endings."""
+        with self._open() as stream:
+            while text := stream.read(size):
+                rest = stream.readline(LONGEST_LINE)
+                if len(rest) == LONGEST_LINE:
+                    raise InputError(f"{self.path} has a line longer than {LONGEST_LINE:,} characters. Is it a table?")
+                yield self._tidy(text + rest)
+
+    def check_decoded(self, table: Table) -> None:
+        """Refuse a table from this file that has bytes of another encoding in it."""
+        is_garbled = pl.any_horizontal(pl.all().str.contains(UNDECODED, literal=True))
+        if len(lines := table.lines.filter(table.rows.select(is_garbled).to_series())):
+            self._refuse(f"is not {self.hints.encoding} text (line {lines[0]})")
+
+    def _open(self) -> TextIO:
+        with self.path.open("rb") as file:
+            opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
+        with opener(self.path, "rb") as file:
+            start = file.read(4)
+        declared = (encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+        return opener(self.path, "rt", encoding=next(declared, self.hints.encoding), errors="mfrec")
+
+    def _tidy(self, text: str) -> str:
         if "\0" in text:
-            raise InputError(f"{name} holds zero bytes, so it is damaged or not {encoding} text. {advice}")
-        lines_before += data.count(b"\n")
-        text = text.replace("\ufeff", "")  # Files that were joined have a BOM each.
-        if is_last:
-            yield _plain_endings(text).rstrip("\x1a")
-            return
-        settled = text.rstrip("\r")  # The rest of this line ending may be still to come.
-        text = _plain_endings(settled) + text[len(settled) :]
-        if end := end_of_lines(text):
-            yield text[:end]
-            text = text[end:]
+            self._refuse(f"holds zero bytes, so it is damaged or not {self.hints.encoding} text")
+        return text.replace("\ufeff", "").rstrip("\x1a")  # Files that were joined have a byte-order mark each.
 
-
-def _plain_endings(text: str) -> str:
-    if "\r" not in text:
-        return text
-    text = re.sub(r"\r+\n", "\n", text) if "\r\r\n" in text else text.replace("\r\n", "\n")
-    return text.replace("\r", "\n")
-
-
-def end_of_lines(text: str) -> int:
-    """Just after the last line break outside a quoted cell. A quote that stays open for long is a stray one."""
-    last = end = text.rfind("\n") + 1
-    while '"' in text and text[0] != "{" and 0 < end > last - LONGEST_CELL:
-        cell = pl.Series([text[:end]]).str.extract_all(_QUOTED_CELL).list.last().item() or ""
-        if not cell.endswith("\n"):
-            return end
-        end = text.rfind("\n", 0, end - len(cell)) + 1
-    return last
+    def _refuse(self, problem: str) -> NoReturn:
+        option = f"{self.hints.option_prefix}encoding"
+        raise InputError(
+            f"{self.path} {problem}. Name its encoding with {option}, such as cp1252 (Windows) or latin-1."
+        )

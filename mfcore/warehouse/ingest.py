@@ -3,28 +3,26 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
-
-import polars as pl
 
 from mfcore.data.dataset import Dataset
 from mfcore.data.sample import sample
 from mfcore.errors import InputError
-from mfcore.sources.cleaning import hints_for
 from mfcore.sources.columns import choose_columns
 from mfcore.sources.find import Source, find_sources
-from mfcore.sources.items import item_columns, items_digest, read_items, store_items
-from mfcore.sources.readers import UNREAD, read_table
+from mfcore.sources.items import as_catalogue, check_items, read_catalogue
+from mfcore.sources.readers import check_options, hints_for, open_source, opens_quickly
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.where import meets_where
-from mfcore.sql import Connection, connect
+from mfcore.sql import Connection, connect, count_rows
 from mfcore.threads import Progress
-from mfcore.warehouse.ledger import SAMPLE
-from mfcore.warehouse.loading import Load
-from mfcore.warehouse.ratings import Sharding, load_ratings, ratings_digest
+from mfcore.warehouse.event_types import store_weights
+from mfcore.warehouse.items import clear_items, items_digest, store_items
+from mfcore.warehouse.ledger import SAMPLE, read_ledger, versions
+from mfcore.warehouse.loading import load_sources
+from mfcore.warehouse.ratings import Sharding, dataset_digest, load_dataset
 from mfcore.warehouse.workspace import spilling
 
 MIN_RATINGS = 10
@@ -45,16 +43,18 @@ class Loaded:
 
 def check_sources(settings: SourceSettings) -> None:
     """Raise what the first rows of a few sources already show to be wrong."""
-    sources = find_sources(settings)
+    sources, hints = _sources_of(settings), hints_for(settings)
     for source in sources[:2] + sources[2:][-1:]:
-        table = read_table(source, hints_for(settings), head_only=True)
-        if len(table.rows):
+        if not opens_quickly(source, hints):
+            continue
+        head = open_source(source, hints).head
+        if len(head.rows):
             with connect() as connection:
-                meets_where(connection, table, choose_columns(table, settings), settings)
-        elif len(sources) == 1 and table is not UNREAD:
+                meets_where(connection, head, choose_columns(head, settings), settings)
+        elif len(sources) == 1:
             raise InputError(f"{source.name} has no rows of data.")
-    if settings.items and (items := read_items(settings, head_only=True)) is not UNREAD:
-        item_columns(items, settings)
+    if settings.items:
+        check_items(settings)
 
 
 def ingest(
@@ -65,29 +65,26 @@ def ingest(
     sharding: Sharding | None = None,
 ) -> Loaded:
     """Load the sources and frames. The caller owns the transaction."""
-    sources = find_sources(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
-    items = read_items(settings) if settings.items else None
+    sources = _sources_of(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
+    catalogue = read_catalogue(settings) if settings.items else None
+    ledger = read_ledger(connection)
+    has_real_data = bool(ledger) and not versions(ledger, SAMPLE)
+    if not (sources or has_real_data):
+        if catalogue:
+            raise InputError("There is an items file, but no ratings. Name a source too.")
+        settings = SourceSettings()
+        if not ledger:
+            ratings, titles = sample()
+            sources, catalogue = [Source(SAMPLE, frame=ratings)], as_catalogue(Table.of(SAMPLE, titles), settings)
     with spilling(connection):
-        return _ingest(connection, settings, sources, items, progress, sharding)
-
-
-def _ingest(
-    connection: Connection, settings: SourceSettings, sources: list[Source], items: Table | None,
-    progress: Progress, sharding: Sharding | None,
-) -> Loaded:  # fmt: skip
-    load = Load(connection, settings)
-    if items and not sources and all(entry.name == SAMPLE for entry in load.ledger.entries):
-        raise InputError("There is an items file, but no ratings. Name a source too.")
-    if not sources and not load.ledger.entries:
-        ratings, titles = sample()
-        sources, items, settings = [Source(SAMPLE, frame=ratings)], Table.of(SAMPLE, titles), SourceSettings()
-        load = Load(connection, settings)
-    load.run(sources, progress)
-    progress(0.8)
-    notes = _notes(load, sources)
-    _check_enough(connection, load.filtered)
-    if items:
-        notes.append(store_items(connection, items, settings))
+        if sources and not has_real_data:
+            clear_items(connection)
+        load = load_sources(connection, sources, settings, lambda share: progress(0.6 * share))
+        progress(0.8)
+        _check_enough(connection, load.filtered)
+        notes = load.notes + store_weights(connection, settings)
+        if catalogue:
+            notes.append(store_items(connection, catalogue, settings))
     loaded = stored(connection, settings, sharding)
     progress(1.0)
     return replace(
@@ -98,40 +95,22 @@ def _ingest(
 def stored(connection: Connection, settings: SourceSettings, sharding: Sharding | None = None) -> Loaded:
     """What the warehouse holds now."""
     with spilling(connection) if sharding else nullcontext():
-        ratings = load_ratings(connection, sharding)
+        dataset = load_dataset(connection, settings, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
-    dataset = Dataset(ratings, pl.DataFrame(connection.table("items")))
-    return Loaded(dataset, is_sample, ratings_digest(ratings), items_digest(connection))
+    return Loaded(dataset, is_sample, dataset_digest(dataset), items_digest(connection))
+
+
+def _sources_of(settings: SourceSettings) -> list[Source]:
+    sources = find_sources(settings)
+    check_options(
+        sources, hints_for(settings), table=settings.table, query=settings.query, delimiter=settings.delimiter
+    )
+    return sources
 
 
 def _check_enough(connection: Connection, filtered: int) -> None:
-    some = "FROM keyed_events WHERE value NOT NULL LIMIT 100000"  # Plenty to tell, and quick.
-    pairs = f"SELECT DISTINCT user_key, item_key FROM ({some}) LIMIT {MIN_RATINGS}"
-    if (usable := len(connection.sql(pairs).fetchall())) < MIN_RATINGS:
+    some = "FROM keyed_events WHERE value NOT NULL AND NOT is_superseded LIMIT 100000"  # Plenty to tell, and quick.
+    usable = count_rows(connection, f"(SELECT DISTINCT user_key, item_key FROM ({some}) LIMIT {MIN_RATINGS})")
+    if usable < MIN_RATINGS:
         cause = f" --where left out {filtered:,} rows." if filtered else ""
         raise InputError(f"Too little to validate: {usable} usable ratings, and {MIN_RATINGS} are needed.{cause}")
-
-
-def _notes(load: Load, sources: list[Source]) -> list[str]:
-    names = {source.name for source in sources}
-    notes = [] if sources else ["No source was given, so the stored ratings are used, as they were read."]
-    for outcome, concerned in load.outcomes.items():
-        shown = (
-            concerned[0]
-            if len(concerned) == 1
-            else f"{len(concerned):,} sources, from {concerned[0]} to {Path(concerned[-1]).name}"
-        )
-        notes.append(f"{outcome}: {shown}.")
-    chosen = {
-        entry.columns: None for entry in load.ledger.entries if entry.columns and (entry.name in names or not names)
-    }
-    notes += [f"Columns: {columns}." for columns in list(chosen)[-5:]]
-    counts = {
-        "added": load.added,
-        "removed": load.removed,
-        "filtered out by --where": load.filtered,
-        "rejected (see the warehouse's rejects table)": load.rejected,
-    }
-    if any(counts.values()):
-        notes.append("Rows: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) + ".")
-    return notes

@@ -2,37 +2,47 @@
 
 import polars as pl
 
+from mfcore.sources.values import canonical_ids
 from mfcore.sql import Connection, query_frame
 
-_DIGEST_OF_ID = "sha256((SELECT salt FROM salt) || id)"
+ROLES = "user", "item", "type"
+_DIGEST = "sha256((SELECT salt FROM salt) || {})"
+# Format 1 kept the digest of an id as it was typed, which may have been with .0.
+IS_FORGOTTEN = f"""(
+    {_DIGEST.format("id")} IN (FROM forgotten)
+    OR (id ~ '^-?[0-9]+$' AND {_DIGEST.format("id || '.0'")} IN (FROM forgotten))
+)"""
 
 
 def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
-    """The number that stands for each user or item id. New ids get one, and forgotten users get null."""
+    """The number that stands for each of these categorical ids. New ids get one, and forgotten users get null."""
+    if not ids.count():
+        return ids.to_physical()
     known = pl.DataFrame(connection.sql(f"SELECT key, id FROM {role}_keys"))
-    column = ids.alias("id").to_frame().lazy()
-    distinct = column.unique().collect()
-    new = distinct.join(known, on="id", how="anti").sort("id")
+    present = ids.unique().drop_nulls()
+    codes = present.to_physical()
+    distinct = pl.DataFrame({"id": present.cast(pl.String), "code": codes})
+    new = distinct.join(known, on="id", how="anti").select("id").sort("id")
     if role == "user":
         new = new.filter(without_forgotten(connection, new["id"]))
     new = new.with_row_index("key", known.select(pl.col("key").max() + 1).item() or 0)
     query_frame(connection, f"INSERT INTO {role}_keys FROM frame", new)
-    keys = distinct.join(pl.concat([known, new]), on="id", how="left", maintain_order="left")["key"]
-    return keys.gather(column.select(pl.first().cast(pl.Enum(distinct["id"])).to_physical()).collect().to_series())
+    keyed = distinct.join(pl.concat([known, new]), on="id")
+    key_of_code = pl.repeat(None, int(codes.to_numpy().max()) + 1, dtype=pl.UInt32, eager=True)
+    return key_of_code.scatter(keyed["code"], keyed["key"]).gather(ids.to_physical())
 
 
 def drop_unused_keys(connection: Connection) -> None:
-    for role in ("user", "item"):
-        connection.execute(f"DELETE FROM {role}_keys WHERE key NOT IN (SELECT DISTINCT {role}_key FROM keyed_events)")
+    for role in ROLES:
+        used = f"SELECT DISTINCT {role}_key FROM keyed_events WHERE {role}_key NOT NULL"
+        connection.execute(f"DELETE FROM {role}_keys WHERE key NOT IN ({used})")
 
 
 def forget_users(connection: Connection, user_ids: list[str]) -> int:
     """Delete these users, bar them from later loads, and count their events. The caller owns any transaction."""
-    ids = {"ids": user_ids}
-    connection.execute(
-        f"INSERT INTO forgotten SELECT {_DIGEST_OF_ID} FROM unnest($ids::VARCHAR[]) AS given(id) EXCEPT FROM forgotten",
-        ids,
-    )
+    ids = {"ids": canonical_ids(user_ids)}
+    digests = f"SELECT {_DIGEST.format('id')} FROM unnest($ids::VARCHAR[]) AS given(id)"
+    connection.execute(f"INSERT INTO forgotten {digests} EXCEPT FROM forgotten", ids)
     connection.execute("DELETE FROM rejects WHERE user_id IN $ids::VARCHAR[]", ids)
     [(removed,)] = connection.execute(
         "DELETE FROM keyed_events WHERE user_key IN (SELECT key FROM user_keys WHERE id IN $ids::VARCHAR[])", ids
@@ -44,5 +54,5 @@ def forget_users(connection: Connection, user_ids: list[str]) -> int:
 def without_forgotten(connection: Connection, user_ids: pl.Series) -> pl.Series:
     """A mask of the ids that are still allowed."""
     ids = user_ids.cast(pl.String).alias("id")
-    query = f"SELECT id FROM frame WHERE {_DIGEST_OF_ID} IN (FROM forgotten)"
-    return ~ids.is_in(query_frame(connection, query, ids.unique().to_frame())["id"].implode()).fill_null(False)
+    barred = query_frame(connection, f"SELECT id FROM frame WHERE {IS_FORGOTTEN}", ids.unique().to_frame())
+    return ~ids.is_in(barred["id"].implode()).fill_null(False)

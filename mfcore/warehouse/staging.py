@@ -1,41 +1,140 @@
-"""New events on their way into the warehouse. They wait in DuckDB, so that a source may be larger than memory."""
+"""The first step of a load: read the sources that have changed. Their events wait in the table `staged`."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 
-from mfcore.sql import Connection, query_frame
-from mfcore.warehouse.keys import keys_of
+from mfcore.errors import InputError
+from mfcore.sources.cleaning import Cleaned, clean
+from mfcore.sources.find import Source
+from mfcore.sources.settings import SourceSettings
+from mfcore.sql import Connection, connect, query_frame
+from mfcore.warehouse.keys import ROLES, keys_of, without_forgotten
+from mfcore.warehouse.ledger import Entry, versions
 
-ROWS_PER_WRITE = 1_000_000
+ROWS_PER_WRITE = 2_000_000
 
 
-class Staging:
-    """The temporary table `staged`: like `keyed_events`, with a source's position in the run as its load."""
+@dataclass(frozen=True)
+class Read:
+    """A source that was read. Its staged events carry the entry's load number, which no stored event has."""
+
+    entry: Entry
+    cleaned: Cleaned
+
+
+@dataclass(frozen=True)
+class Staged:
+    ledger: list[Entry]  # The stored entries, under the names that their files have now.
+    unchanged: list[str]
+    reads: list[Read]
+
+
+def stage(
+    connection: Connection,
+    ledger: list[Entry],
+    sources: list[Source],
+    settings: SourceSettings,
+    progress: Callable[[float], None],
+) -> Staged:
+    writer, workspace = _Writer(connection), _folder_of(connection)
+    listed = {source.name for source in sources}
+    first_load = max((entry.load for entry in ledger), default=0) + 1
+    unchanged: list[str] = []
+    reads: list[Read] = []
+    # Conditions run on a connection of their own: a failed one would end the warehouse's transaction.
+    with connect() as aside:
+        for done, source in enumerate(sources, 1):
+            entry = _new_entry(source, first_load + len(reads), workspace, ledger, settings)
+            ledger = _following_move(ledger, entry, listed)
+            last = next(reversed(versions(ledger, entry.name)), None)
+            if last and entry.file_digest and (last.file_digest, last.reading) == (entry.file_digest, entry.reading):
+                seen_now = replace(last, stamp=entry.stamp, relative_name=entry.relative_name)
+                ledger = [seen_now if other is last else other for other in ledger]
+                unchanged.append(source.name)
+            else:
+                cleaned = clean(aside, source, settings, partial(writer.add, entry.load))
+                reads.append(_finished(connection, source, entry, cleaned))
+            progress(done / len(sources))
+    writer.flush()
+    return Staged(ledger, unchanged, reads)
+
+
+def _folder_of(connection: Connection) -> Path:
+    query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+    [(path,)] = connection.sql(query).fetchall()
+    return Path(path or "").resolve().parent
+
+
+def _new_entry(source: Source, load: int, workspace: Path, ledger: list[Entry], settings: SourceSettings) -> Entry:
+    """What can be known of a source without parsing it."""
+    path = str(source.path) if source.path else None
+    stamp, digest = source.stamp(), None
+    if source.path and stamp:
+        digest = next((entry.file_digest for entry in ledger if (entry.path, entry.stamp) == (path, stamp)), None)
+        digest = digest or _file_digest(source.path) + source.table
+    relative_name = os.path.relpath(path, workspace) if path else None
+    return Entry(load, source.name, path, relative_name, stamp, digest, settings.reading())
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _following_move(ledger: list[Entry], new: Entry, listed: set[str]) -> list[Entry]:
+    """A file that was renamed, or moved together with the workspace, carries on as the source that it was."""
+    if not new.path or versions(ledger, new.name):
+        return ledger
+    unlisted = [entry for entry in ledger if entry.name not in listed]
+    moved = [entry for entry in unlisted if entry.relative_name == new.relative_name]
+    twins = [entry for entry in unlisted if new.file_digest and entry.file_digest == new.file_digest]
+    former_selves = moved + [twin for twin in twins if twin.is_gone or twin.reading != new.reading]
+    if not former_selves:
+        return ledger
+    renamed = partial(replace, name=new.name, path=new.path, relative_name=new.relative_name)
+    return [renamed(entry) if entry.name == former_selves[0].name else entry for entry in ledger]
+
+
+def _finished(connection: Connection, source: Source, entry: Entry, cleaned: Cleaned) -> Read:
+    if source.stamp() != entry.stamp:
+        raise InputError(
+            f"{source.name} is still being written, so nothing was changed. Run again when it is complete."
+        )
+    if len(cleaned.rejects):
+        cleaned.rejects = cleaned.rejects.filter(without_forgotten(connection, cleaned.rejects["user_id"]))
+    entry = replace(
+        entry, row_count=cleaned.row_count, most_rows=cleaned.row_count, ends_mid_line=cleaned.ends_mid_line
+    )
+    if columns := cleaned.columns:
+        entry = replace(entry, columns=str(columns), implicit=columns.implicit if cleaned.event_count else None)
+    return Read(entry, cleaned)
+
+
+class _Writer:
+    """Puts keys in place of ids. Small sources are keyed together, as each keying reads all the known ids."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._waiting: list[pl.DataFrame] = []
-        connection.execute("CREATE OR REPLACE TEMP TABLE staged AS FROM keyed_events LIMIT 0")
-        self.met_forgotten = False
+        self.waiting: list[pl.DataFrame] = []
+        connection.execute(
+            "CREATE OR REPLACE TEMP TABLE staged AS SELECT * EXCLUDE is_superseded FROM keyed_events LIMIT 0"
+        )
 
-    def add(self, position: int, events: pl.DataFrame) -> None:
-        """Small sources are keyed together, as each keying reads all the known ids."""
-        self._waiting.append(events.with_columns(load=position))
-        if sum(map(len, self._waiting)) >= ROWS_PER_WRITE:
+    def add(self, load: int, events: pl.DataFrame) -> None:
+        self.waiting.append(events.with_columns(load=load))
+        if sum(map(len, self.waiting)) >= ROWS_PER_WRITE:
             self.flush()
 
     def flush(self) -> None:
-        """Put keys in place of ids, and leave out the people who were forgotten."""
-        if not self._waiting:
+        if not self.waiting:
             return
-        events, self._waiting = pl.concat(self._waiting), []
-        keys = {f"{role}_key": keys_of(self.connection, role, events[f"{role}_id"]) for role in ("user", "item")}
-        self.met_forgotten |= keys["user_key"].has_nulls()
-        keyed = pl.DataFrame(keys).hstack(events["load", "value", "time"]).drop_nulls("user_key")
+        events, self.waiting = pl.concat(self.waiting), []
+        keys = {f"{role}_key": keys_of(self.connection, role, events[f"{role}_id"]) for role in ROLES}
+        keyed = events.select("load", "value", "time", **keys).drop_nulls("user_key")  # Forgotten users have no key.
         query_frame(self.connection, "INSERT INTO staged BY NAME FROM frame", keyed)
-
-
-def count_shared(connection: Connection, old: str, new: str, columns: str = "user_key, item_key, value, time") -> int:
-    """The events that the two have in common, each a table or a query in brackets. A repeat counts again."""
-    both = f"SELECT hash({columns}) AS event, 1 AS side FROM {old} UNION ALL SELECT hash({columns}), -1 FROM {new}"
-    pairs = f"SELECT (count(*) - abs(sum(side))) // 2 AS shared FROM ({both}) GROUP BY event"
-    return connection.sql(f"SELECT coalesce(sum(shared), 0) FROM ({pairs})").fetchall()[0][0]

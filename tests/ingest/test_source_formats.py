@@ -39,6 +39,11 @@ TEXTS = {
     "float ids": csv([(f"{user}.0", item, value) for user, item, value in ROWS]),
     "other names and order": csv([(v, "x", i, u) for u, i, v in ROWS], "Book-Rating,note,ISBN,User-ID"),
     "unknown names": csv(ROWS, "kunde,artikel,note"),
+    "Excel's Unicode text": csv(ROWS, delimiter="\t").replace("\n", "\r\n").encode("utf-16"),
+    "Windows text in an unused column": csv([(*row, "café") for row in ROWS], HEADER + ",clé").encode("cp1252"),
+    "backslash quotes": csv([(u, i, r'"so \"good\", really"', v) for u, i, v in ROWS], "user,item,review,rating"),
+    "a quoted path": csv([(u, i, '"C:\\"', '2" pin', v) for u, i, v in ROWS], "user,item,path,what,rating"),
+    "RecBole": csv([(i, u, v) for u, i, v in ROWS], "item_id:token,user_id:token,rating:float", "\t"),
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON": json.dumps(RECORDS, indent=2),
     "wrapped JSON": json.dumps({"count": 24, "data": RECORDS}),
@@ -95,6 +100,7 @@ def test_a_workbook_with_two_tables_asks_which(site):
     "spelling",
     [
         *("1710511500", "1710511500000", "1710511500000000000", "1710511500.0", "20240315140500", "45366.58680556"),
+        "2460385.086805556",
         *("2024-03-15 14:05:00", "2024-03-15T15:05:00+01:00", "2024-03-15 14:05:00+00", "2024/03/15 14:05"),
         *("15.03.2024 14:05", "3/15/24 2:05 PM", '"March 15th, 2024 14:05"', "15 Mar 2024 14:05:00 UTC"),
     ],
@@ -111,7 +117,7 @@ def test_day_or_month_first_is_asked(site):
     assert site.sql("SELECT DISTINCT rated_at FROM ratings") == [(datetime(2024, 2, 1, 10),)]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-be"])
 def test_other_encodings_need_the_option(site, encoding):
     path = site.write((CLEAN + "é,101,3\n").encode(encoding))
     assert "--encoding" in site.refusal(path)
@@ -134,7 +140,10 @@ def test_other_encodings_need_the_option(site, encoding):
         (csv(ROWS, "user,item,price"), "--rating-column"),
         (HEADER + "\n" + csv(ROWS, "").replace(".", ","), "line 2: more than 3 fields"),
         (csv([(user, "9.78031E+12", value) for user, _, value in ROWS]), "rounded"),
-        ("a" * (2**20 + 1), "longer than"),
+        ("1:\n" + csv([(user, 3, "2024-01-01") for user, _, _ in ROWS], ""), "Netflix"),
+        (csv([(n, 1 + n % 5, "2024-01-01") for n in range(30)], ""), "a file for each item"),
+        (csv(ROWS, "the_product,the_customer,mark"), "--user-column"),
+        ("\n" * 300 + CLEAN, "first 200 lines"),
         ("1," * 3000 + "\n", "limit is 2,000"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",

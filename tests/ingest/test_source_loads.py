@@ -65,10 +65,10 @@ def test_a_file_that_is_still_open_is_refused(site):
     path = site.write(csv(ROWS))
     site.load(path)
     with path.open("w") as export:
-        export.write(csv(ROWS[:30]))
+        export.write(csv(ROWS[5:]))
         export.flush()
         assert "still being written" in site.refusal(path)
-    assert site.load(path).removed == 10
+    assert site.load(path).removed == 5
 
 
 def test_append_and_replace(site):

@@ -6,7 +6,7 @@ from contextlib import closing
 import duckdb
 import polars as pl
 import pytest
-from ingest_helpers import Site, csv, rows
+from ingest_helpers import Site, rows
 
 TABLE = [
     (f"{user}.0", item, rating, f"{13 if n < 600 else 2}/03/2024", 'a "b"\n1,2,3\nc' if n % 3 else "d")
@@ -18,8 +18,14 @@ FRAME = pl.DataFrame(TABLE, ["user_id", "item_id", "rating", "date", "review"], 
 
 
 def in_pieces(monkeypatch):
-    for name, size in {"PIECE_BYTES": 15_001, "_HEAD_BYTES": 12_000, "PIECE_ROWS": 700}.items():
-        monkeypatch.setattr(f"mfcore.sources.readers.{name}", size)
+    for name, size in {
+        "delimited.PIECE_CELLS": 75_001,
+        "records.PIECE_CHARACTERS": 15_001,
+        "records.PIECE_RECORDS": 700,
+        "frames.PIECE_ROWS": 700,
+        "databases.PIECE_ROWS": 700,
+    }.items():
+        monkeypatch.setattr(f"mfcore.sources.{name}", size)
     monkeypatch.setattr("mfcore.warehouse.staging.ROWS_PER_WRITE", 1000)
 
 
@@ -55,18 +61,13 @@ def test_pieces_give_what_the_whole_does(tmp_path, monkeypatch, write):
         tables = "SELECT user_id, item_id, value, occurred_at FROM events", "SELECT line, reason FROM rejects"
         return (
             loaded.notes,
-            site.sql("SELECT events_digest FROM sources"),
+            loaded.ratings_key,
             *(sorted(site.sql(query)) for query in tables),
         )
 
     whole = stored("whole")
     in_pieces(monkeypatch)
     assert stored("pieces") == whole and [len(table) for table in whole[2:]] == [2999, 1]
-
-
-def test_ids_that_stop_being_floats_in_a_later_piece_are_refused(site, monkeypatch):
-    in_pieces(monkeypatch)
-    assert "ends in .0" in site.refusal(site.write(csv([row[:3] for row in TABLE] + [("guest", 1, 3)])))
 
 
 def test_a_json_key_that_comes_too_late_is_refused(site, monkeypatch):

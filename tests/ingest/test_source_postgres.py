@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from ingest_helpers import rows
 
+from mfcore.errors import BusyError
 from mfcore.sources.settings import without_password
 
 PASSWORD = "hunter2hunter2"
@@ -59,6 +60,26 @@ def test_a_table_a_query_and_no_password_anywhere(site, address, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     query = """SELECT * FROM "Votes" WHERE user_id NOT LIKE '%1'"""
     assert site.load(without_password(address), query=query).removed == 4
+
+
+@pytest.mark.services
+def test_a_materialised_view_and_the_failures_that_pass(site, address, monkeypatch):
+    import psycopg
+
+    monkeypatch.setattr("mfcore.sources.databases.LOCK_WAIT_SECONDS", 0.2)
+    with psycopg.connect(address, autocommit=True) as server:
+        server.execute("CREATE TABLE votes AS SELECT 'ann' || n AS user_id, n AS item_id FROM generate_series(1, 20) n")
+        server.execute("CREATE MATERIALIZED VIEW recent AS SELECT * FROM votes")
+        assert site.load(address, table="recent").added == 20
+        assert "ann1" not in site.refusal(address, query="SELECT user_id::int, item_id FROM votes")
+        with server.transaction(), pytest.raises(BusyError, match="lock timeout"):
+            server.execute("LOCK votes")
+            site.load(address, table="votes")
+        with pytest.raises(BusyError):  # What a restart does to its clients.
+            site.load(address, query="SELECT *, pg_terminate_backend(pg_backend_pid()) FROM votes")
+        server.execute(f"CREATE ROLE crowd LOGIN CONNECTION LIMIT 0 PASSWORD '{PASSWORD}'")
+        with pytest.raises(BusyError, match="too many"):
+            site.load(address.replace("shop", "crowd"), table="votes")
 
 
 @pytest.mark.parametrize(
