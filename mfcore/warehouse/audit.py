@@ -44,7 +44,10 @@ def audit_tables(warehouse: Connection, staged: Path, rules: Rules, seen_events:
 
 def source_digests(warehouse: Connection) -> set[str]:
     """One for the content of each loaded source."""
-    return {digest for (digest,) in warehouse.sql("SELECT events_digest FROM sources").fetchall()}
+    query = """
+        SELECT md5(concat_ws(' ', any_value(columns), count(*), sum(value::DOUBLE)::FLOAT, sum(time)))
+        FROM keyed_events JOIN sources USING (load) GROUP BY load"""
+    return {digest for (digest,) in warehouse.sql(query).fetchall()}
 
 
 def sample_ratings(warehouse: Connection) -> pl.DataFrame:
