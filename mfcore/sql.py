@@ -14,7 +14,7 @@ Connection = duckdb.DuckDBPyConnection
 
 # DuckDB gives both of these as general I/O errors, so only their words tell them apart.
 _SIGNS_OF_USE = ("set lock", "different configuration", "file handle conflict")
-_SIGNS_OF_DAMAGE = ("not a valid DuckDB database", "Could not read enough bytes", "Corrupt database file", "checksum")
+_SIGNS_OF_DAMAGE = ("not a valid DuckDB database", "Could not read enough bytes", "Corrupt database file")
 
 
 def connect(

@@ -48,6 +48,21 @@ class Shop:
     def digest(self):
         return hashlib.sha256(self.published.read_bytes()).hexdigest()
 
+    def runs(self):
+        """The history, as `mfrec runs` gets it."""
+        from mfcore.warehouse.recovery import finish_last_run, read_history
+        from mfcore.warehouse.workspace import Workspace
+
+        finish_last_run(workspace := Workspace(self.workspace))
+        return read_history(workspace)["runs"]
+
+    def holders(self, text):
+        """The names of the workspace's files that hold the text. Parquet is compressed, so it is read."""
+        files = [path for path in self.workspace.rglob("*") if path.is_file()]
+        tables = {file: pl.read_parquet(file.read_bytes()) for file in files if file.suffix == ".parquet"}
+        listed = {file.name for file, table in tables.items() if text in table.get_column("user_id", default=[])}
+        return listed | {file.name for file in files if text.encode() in file.read_bytes()}
+
     def command(self, *words, **environment):
         return command(*words, cwd=self.folder, **environment)
 

@@ -14,17 +14,11 @@ from mfcore import InputError, Rules
 from mfcore.errors import AuditError
 from mfcore.evaluation.audit import audit_training
 from mfcore.warehouse.audit import audit_tables
-from mfcore.warehouse.recovery import read_history
-from mfcore.warehouse.workspace import Workspace
 
 
 @pytest.fixture
 def shop(plain_shop):
     return plain_shop
-
-
-def runs(shop):
-    return read_history(Workspace(shop.workspace))["runs"]
 
 
 def newcomer(shop, name="newcomer"):
@@ -78,7 +72,7 @@ def test_a_failed_audit_leaves_the_live_tables_and_force_overrides_it(shop, film
     films[0].with_columns(pl.col("rating").shuffle(0), pl.col("item_id").shuffle(0)).write_csv("ratings.csv")
     with pytest.raises(AuditError, match="The NDCG fell"):
         mfrec.run(changed_source="replace")
-    assert shop.digest() == live and runs(shop)[-1]["status"] == "refused"
+    assert shop.digest() == live and shop.runs()[-1]["status"] == "refused"
     assert "The audit failed" in (shop.workspace / "report.html").read_text()
     assert "forced" in mfrec.run(force=True, changed_source="replace")["note"] and shop.digest() != live
 
@@ -98,6 +92,7 @@ def test_the_audit_finds_damage_in_the_written_tables(shop):
         ("SELECT 1", excluding, ["excluded", "1 users have no"]),
         ("UPDATE similar_items SET similar_item_id = '1'", rules, ["repeated"]),
         ("UPDATE popular_items SET item_id = 'nothing' WHERE rank = 3", rules, ["bar"]),
+        (f"UPDATE recommendations SET because_item_id = 'x' {first}", replace(rules, block=["x"]), ["reasons"]),
         ("UPDATE users SET factors = ['nan'] WHERE user_id = '9'", rules, ["not finite"]),
     ]
     with duckdb.connect(shop.workspace / "warehouse.duckdb") as warehouse:
@@ -108,21 +103,21 @@ def test_the_audit_finds_damage_in_the_written_tables(shop):
             assert all(finding in fault for finding, fault in zip(findings, faults, strict=True)), damage
 
 
-def summary(gap=0.05, lift=0.1, ndcg=0.3, ratings=1000):
+def summary(gap=0.05, lift=0.1, ndcg=0.3):
     floor = {"model": "baseline", "winner": False, "rmse": 0.9 + gap, "rmse_gap": gap, "rmse_gap_se": 0.005}
     return {
         "leaderboard": [{"model": "als", "winner": True, "rmse": 0.9, "rmse_se": 0.01}, floor],
         "list_quality": [
             {"model": "ease", "winner": True, "ndcg": ndcg, "ndcg_se": 0.005, "ndcg_lift": lift, "ndcg_lift_se": 0.005}
         ],
-        **{"ratings": ratings, "users": 10, "items": 10, "judged_by": []},
+        "judged_by": [],
     }
 
 
 @pytest.mark.parametrize(
     ("new", "finding"),
     [
-        (summary(gap=-0.01, lift=-0.01, ndcg=0.2, ratings=600), None),
+        (summary(gap=-0.01, lift=-0.01, ndcg=0.2), None),
         (summary(gap=-0.03), "worse than the baseline"),
         (summary(lift=-0.03), 'worse than "most popular"'),
         (summary(ndcg=0.1), "The NDCG fell"),
@@ -154,7 +149,7 @@ def test_old_runs_are_pruned_and_disk_use_levels_off(shop, monkeypatch):
         shop.ratings.slice(night).write_csv("ratings.csv")
         mfrec.run(keep_models=2)
         sizes.append(sum(file.lstat().st_size for file in shop.workspace.rglob("*")))
-    assert [(run["run_id"], run["kept"]) for run in runs(shop)] == [(9, False), (10, False), (11, True), (12, True)]
+    assert [(run["run_id"], run["kept"]) for run in shop.runs()] == [(9, False), (10, False), (11, True), (12, True)]
     assert max(sizes[8:]) < 1.1 * max(sizes[:8])
 
 
@@ -166,14 +161,9 @@ def test_forget_leaves_no_byte_and_nothing_brings_the_user_back(shop):
     for seed in (0, 1):
         mfrec.run("ratings.csv", file, seed=seed, exclude="sent.csv")
 
-    def holders():
-        return {
-            path.name for path in shop.workspace.rglob("*") if path.is_file() and person.encode() in path.read_bytes()
-        }
-
-    assert "warehouse.duckdb" in holders()
+    assert "warehouse.duckdb" in shop.holders(person)
     assert mfrec.forget(person) == 30
-    assert holders() == set()
+    assert shop.holders(person) == set()
     assert (
         len(shop.sql("FROM recommend(1)")) == 10 and "Published run 2" in (shop.workspace / "report.html").read_text()
     )
@@ -182,7 +172,7 @@ def test_forget_leaves_no_byte_and_nothing_brings_the_user_back(shop):
     mfrec.rollback(1)
     shutil.copy(file, "again.csv")
     mfrec.run("ratings.csv", file, "again.csv", exclude="sent.csv")
-    assert holders() == set()
+    assert shop.holders(person) == set()
     assert (
         shop.value("SELECT count(*) FROM users")
         == 250

@@ -1,19 +1,24 @@
 """Real processes: the command line, crashes, full disks and other programs."""
 
+import ast
 import json
+import os
+import re
 import resource
 import signal
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import pytest
-from support import command, until
+from support import ROOT, command, post, until
 
 import mfrec
-from mfcore.warehouse.recovery import read_history
 from mfcore.warehouse.workspace import Workspace
+from mfrec.dask_cluster import open_cluster
 
 READER = """
 import duckdb, pathlib, sys
@@ -107,7 +112,7 @@ def test_runs_take_turns_and_options_beat_the_file(shop):
         assert not workspace.warehouse.exists()
     outputs = [process.communicate()[0] for process in (first, second)]
     assert "baseline ★" in outputs[0] and json.loads(outputs[1])["winner"] == "als"
-    assert [run["status"] for run in read_history(workspace)["runs"]] == ["published"] * 2
+    assert [run["status"] for run in shop.runs()] == ["published"] * 2
 
 
 def test_a_disk_that_takes_no_more_leaves_everything_whole(shop):
@@ -133,7 +138,7 @@ def test_ctrl_c_stops_a_training(shop):
     endless.send_signal(signal.SIGINT)
     errors = endless.communicate(timeout=60)[1]
     assert endless.returncode == 1 and errors.endswith("mfrec: Stopped.\n")
-    until(lambda: read_history(Workspace(shop.workspace))["runs"][-1]["status"] == "interrupted", 1)
+    until(lambda: shop.runs()[-1]["status"] == "interrupted", 1)
 
 
 def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(shop):
@@ -147,9 +152,51 @@ def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(shop):
         assert shop.value("SELECT count(*) FROM recommendations") == 1000
 
 
-def test_someone_who_has_the_warehouse_open_gets_a_message(shop):
+def test_someone_who_has_the_warehouse_open_gets_a_message_at_once(shop, prefect_server):
     mfrec.run()
     with holding(shop.workspace / "warehouse.duckdb"):
-        refused, history = shop.command("update"), shop.command("runs")
+        refused, history = shop.command("update", "--json"), shop.command("runs")
     assert refused.returncode == 1 and "Another program has" in refused.stderr
+    [flow] = post(prefect_server, "/flow_runs/filter", sort="START_TIME_DESC", limit=1)
+    [task] = until(lambda: post(prefect_server, "/task_runs/filter", flow_runs={"id": {"any_": [flow["id"]]}}))
+    assert task["empirical_policy"]["retries"] == 0
     assert "published" in history.stdout
+
+
+def test_kernels_run_with_no_folder_to_cache_them_in(tmp_path):
+    """Root can write anywhere, so Numba is left one place to try, and that place cannot be made."""
+    (tmp_path / "file").touch()
+    (tmp_path / "own.py").write_text("from mfcore.kernels.simd import kernel\nprint(kernel(lambda x: x + 1)(1))")
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": str(tmp_path / "file/x")}
+    assert subprocess.check_output([sys.executable, tmp_path / "own.py"], env=os.environ | nowhere) == b"2\n"
+
+
+@pytest.mark.services
+def test_a_local_dask_worker_that_needs_all_the_ratings_gets_all_the_memory(tmp_path):
+    from distributed.system import MEMORY_LIMIT
+
+    with open_cluster("local", threads=2, has_shards=False, scratch=tmp_path) as cluster:
+        [worker] = cluster.client.scheduler_info()["workers"].values()
+    assert worker["nthreads"] == 2 and worker["memory_limit"] == MEMORY_LIMIT
+
+
+def test_version(tmp_path):
+    assert command("--version", cwd=tmp_path).stdout == f"mfrec {version('mfrec')}\n"
+
+
+def test_all_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = {re.split(r"[^\w-]", each)[0] for each in project["dependencies"] + extras["dask"] + extras["databases"]}
+    imported = set()
+    for file in (*ROOT.glob("mfcore/**/*.py"), *ROOT.glob("flows/**/*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module)
+    packages = {
+        name.split(".")[0].replace("_", "-") for name in imported if name.split(".")[0] not in sys.stdlib_module_names
+    }
+    assert packages - declared == {"mfcore", "mfrec"}
+    assert not [name for name in imported if "._" in name]

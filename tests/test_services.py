@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -32,8 +33,8 @@ def processes_of(folder):
 
 
 @contextmanager
-def serving(shop, *words):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+def serving(shop, *words, **variables):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | variables
     server = shop.start("serve", "--port", "0", "--json", *words, env=environment | {"HOME": str(shop.folder / "home")})
     try:
         yield json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
@@ -102,7 +103,7 @@ def test_a_run_from_the_form(shop, page):
         assert ending(api, run)["type"] == "COMPLETED"
         assert shop.sql("SELECT settings->>'seed', settings->>'top_n' FROM run_info").row(0) == ("3", "7")
         assert {"Ingest", "Train als", "Train ease", "Compare RMSE", "Audit"} < set(
-            until(lambda: "Report" in (found := tasks(api, run)) and found)
+            until(lambda: "Publish" in (found := tasks(api, run)) and found)
         )
         page.goto(f"{server['ui']}/v2/runs/flow-run/{run['id']}")
         page.get_by_role("tab", name="Artifacts").click()
@@ -129,8 +130,62 @@ def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop):
         post(api, f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
         assert ending(api, run)["type"] == "CANCELLED"
         until(lambda: statuses() == ["interrupted"], 20)  # Not "running", as it would be had the process been killed.
+        slow = "(SELECT max(md5(range::VARCHAR)) FROM range(100_000_000_000)) > ''"
+        run = trigger(api, "refresh", parameters={"settings": {"item_condition": slow}})
+        until(lambda: tasks(api, run).get("Ingest", {}).get("state_type") == "COMPLETED")
+        post(api, f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        assert ending(api, run)["type"] == "CANCELLED"
+        until(lambda: statuses() == ["interrupted"] * 2, 20)
         run = trigger(api, "refresh", parameters=endless)
         until(lambda: "Train bayesian_als" in tasks(api, run))
+
+
+def test_a_training_that_fell_due_while_the_server_was_stopped_is_made_up(shop):
+    def coming(api):
+        return post(api, "/flow_runs/filter", sort="EXPECTED_START_TIME_ASC")
+
+    schedules = "--update-cron=", "--refresh-cron", f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
+    with serving(shop, *schedules) as server:
+        [run, *_] = until(lambda: coming(server["api"]))
+    home = shop.workspace / ".mfrec/prefect"
+    assert [path.stat().st_mode & 0o077 for path in (home, home / "prefect.db")] == [0, 0]
+    with closing(sqlite3.connect(home / "prefect.db")) as database, database:
+        # In place of waiting for half a day.
+        move = "UPDATE flow_run SET expected_start_time = ?1, next_scheduled_start_time = ?1 WHERE id = ?2"
+        assert database.execute(move, ["2020-01-01 00:00:00.000000", run["id"]]).rowcount == 1
+    with serving(shop, *schedules) as server:
+        assert ending(server["api"], run)["name"] == "Completed"
+        assert shop.value("SELECT count(*) FROM recommendations") == 2500
+
+        (shop.folder / "mfrec.toml").write_text('models = ["bayesian_als"]\nbayesian_als = {sweeps = 10_000_000}')
+        with shop.start("run", env=os.environ | {"PREFECT_API_URL": ""}) as endless:
+            assert "stored ratings" in endless.stderr.readline()
+            [killed] = post(server["api"], "/flow_runs/filter", flow_runs={"state": {"type": {"any_": ["RUNNING"]}}})
+            endless.kill()
+        assert ending(server["api"], killed)["type"] == "CRASHED"
+
+
+def test_a_server_that_needs_a_login_does_not_stop_other_shells(shop):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    api, login = f"http://127.0.0.1:{port}/api", "admin:secret"
+    own = {"PREFECT_HOME": str(shop.folder / "theirs"), "PREFECT_SERVER_API_AUTH_STRING": login, "PREFECT_API_URL": api}
+
+    def is_up():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{api}/health")
+
+    words = f"server start --host 127.0.0.1 --port {port} --no-ui --no-services".split()
+    with subprocess.Popen([*PREFECT, *words], env=os.environ | own, stdout=subprocess.DEVNULL) as theirs:
+        try:
+            until(is_up)
+            variables = {"PREFECT_API_URL": api, "PREFECT_API_AUTH_STRING": login, "PREFECT_HOME": own["PREFECT_HOME"]}
+            with serving(shop, "--update-cron=", "--refresh-cron=", **variables):
+                assert shop.command("run", PREFECT_API_URL="").returncode == 0
+            failed = shop.command("update", PREFECT_API_URL=api)
+            assert failed.returncode == 2 and "needs a login" in failed.stderr
+        finally:
+            theirs.terminate()
 
 
 def test_a_worker_runs_the_deployments_and_skips_a_backlog(shop, prefect_server):

@@ -11,7 +11,7 @@ from mfcore.ranking.recommender import Recommender
 from mfcore.sources.values import canonical_ids
 from mfcore.warehouse.ingest import check_sources, stored
 from mfcore.warehouse.models import load_model
-from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.recovery import finish_last_run, read_history
 from mfcore.warehouse.rules import load_rules, read_rule_files
 from mfcore.warehouse.runs import History, Kind
@@ -65,8 +65,8 @@ def load(*, config: str | Path = "", **settings: Any) -> Recommender:
 @contextmanager
 def _opened(request: Request) -> Iterator[History]:
     workspace = Workspace(request.settings.dir)
+    check_new_folder(workspace)
     workspace.require()
-    check_ownership(workspace)
     with workspace.turn(), open_history(workspace) as history:
         yield history
 
@@ -113,7 +113,9 @@ def _check_early(request: Request) -> None:
             earlier = read_history(workspace)["settings"]
         except BusyError:
             return  # The run checks all this again when its turn comes.
-    settings = request.resolve(earlier).settings
+    resolved = request.resolve(earlier)
+    settings = resolved.settings
     if request.kind != "rollback":
         check_sources(settings)
-    read_rule_files(settings, settings.encoding)
+    with resolved.explaining_rules():
+        read_rule_files(settings, settings.encoding)

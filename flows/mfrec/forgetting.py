@@ -15,8 +15,11 @@ def forget_users(history: History, user_ids: list[str]) -> int:
         staged, live = current.staged, history.live()
         removed = erase(history, user_ids)
         note = f"Erased {len(user_ids):,} users and their {removed:,} events."
-        if live and staged.write_without(user_ids):
+        has_tables = staged.write_without(user_ids)
+        if has_tables and live:
             write_report(history, live, staged.database, staged.report)
+        elif has_tables:
+            history.workspace.report.unlink(missing_ok=True)
         else:
             # Whatever is left of the published files may hold the users, and cannot be edited.
             withdraw(history.workspace)

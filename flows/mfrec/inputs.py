@@ -47,7 +47,8 @@ def read_inputs(session: Session) -> Inputs:
         loaded = steps.run("Ingest", load)
     catalogue = loaded.dataset.catalogue
     assert catalogue is not None  # The warehouse always has one, if only an empty one.
-    rules = load_rules(connection, settings, settings.encoding, loaded.dataset.ratings)
+    with session.resolved.explaining_rules():
+        rules = load_rules(connection, settings, settings.encoding, loaded.dataset.ratings)
 
     notes = loaded.notes + session.resolved.describe_rules() + idle_rules(settings, rules, loaded.dataset.ratings)
     for note in notes:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mfcore.sql import Connection
 from mfcore.threads import thread_budget
 from mfcore.warehouse.audit import source_digests
-from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.ratings import Sharding
 from mfcore.warehouse.runs import History, Run
 from mfcore.warehouse.transaction import Transaction, open_history, transaction
@@ -78,6 +78,6 @@ def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterat
 def check_workspace(request: Request) -> None:
     """Only a training makes a workspace, and it replaces a lost warehouse only when told to."""
     workspace = Workspace(request.settings.dir)
-    check_ownership(workspace)
+    check_new_folder(workspace)
     if request.kind != "train" or (workspace.has_published() and not request.may_start_again):
         workspace.require()

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce
@@ -102,6 +103,15 @@ class Resolved:
             for name, rule in self.rules.items()
         ]
         return [f"Rules: {'; '.join(described)}."] if described else []
+
+    @contextmanager
+    def explaining_rules(self) -> Iterator[None]:
+        """A rule that fails may be one that was passed long ago, so its error says where each rule is from."""
+        try:
+            yield
+        except InputError as error:
+            advice = 'To drop a rule, pass it empty, as in --block "".'
+            raise InputError(" ".join([str(error), *self.describe_rules(), advice])) from None
 
 
 class Request:

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import NoReturn
 
 import duckdb
 
@@ -13,16 +14,31 @@ from mfcore.warehouse.workspace import Workspace
 PUBLISHED_SCHEMA = Path(__file__).with_name("published.sql")
 # Every report, of any version, has this near its start.
 REPORT_MARK = b"<title>mfrec run "
+_WAREHOUSE_TABLES, _PUBLISHED_TABLES = {"format", "keyed_events"}, {"run_info", "popular_items"}
 
 
 def check_ownership(workspace: Workspace) -> None:
-    """Refuse a workspace in which a run would replace or remove something that mfrec did not make."""
-    was_used = workspace.history.exists() or workspace.has_published()
+    """Refuse a workspace in which a run would change something that mfrec did not make.
+
+    Take a turn first, or looking into the warehouse could lock a run out of it.
+    """
+    if os.path.lexists(workspace.warehouse) and not _has_tables(workspace.warehouse, _WAREHOUSE_TABLES, workspace):
+        _refuse([workspace.warehouse])
+    check_outputs(workspace)
+
+
+def check_new_folder(workspace: Workspace) -> None:
+    """The same before the first turn, so that a refusal leaves nothing behind."""
+    if not workspace.internal.exists():
+        check_ownership(workspace)
+
+
+def check_outputs(workspace: Workspace) -> None:
+    """The same for the files that a publish replaces."""
     tests = {
-        workspace.warehouse: lambda path: _is_our_database(path, {"format", "keyed_events"}, was_used),
-        workspace.published: lambda path: _is_our_database(path, {"run_info", "popular_items"}, was_used),
-        workspace.parquet: lambda path: was_used and _is_our_parquet(path, workspace),
-        workspace.report: lambda path: was_used and _is_our_report(path),
+        workspace.published: lambda path: _has_tables(path, _PUBLISHED_TABLES, workspace),
+        workspace.parquet: lambda path: _is_our_parquet(path, workspace),
+        workspace.report: lambda path: _is_our_report(path, workspace),
     }
     foreign = [path for path, is_ours in tests.items() if os.path.lexists(path) and not is_ours(path)]
     if workspace.parquet.is_dir() and workspace.parquet not in foreign:
@@ -30,10 +46,14 @@ def check_ownership(workspace: Workspace) -> None:
         # A hidden file, such as a file manager leaves, is no reason to stop. It is never removed either.
         foreign += [path for path in workspace.parquet.glob("[!.]*") if path not in ours]
     if foreign:
-        raise InputError(
-            f"mfrec did not make {' or '.join(map(str, foreign))}, and will not replace it. "
-            "Move it, or choose another workspace with --dir."
-        )
+        _refuse(foreign)
+
+
+def _refuse(paths: list[Path]) -> NoReturn:
+    raise InputError(
+        f"mfrec did not make {' or '.join(map(str, paths))}, and will not replace it. "
+        "Move it, or choose another workspace with --dir."
+    )
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -42,28 +62,29 @@ def parquet_files(folder: Path) -> list[Path]:
     return [file for table in tables if (file := folder / f"{table}.parquet").is_file()]
 
 
-def _is_our_database(path: Path, tables: set[str], was_used: bool) -> bool:
+def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
     """A file that is locked or damaged cannot be looked into. It counts as ours where mfrec has run before."""
-    if not path.is_file():
+    if not database.is_file():
         return False
     try:
-        with attached(path) as connection:
+        with attached(database) as connection:
             return tables <= set(table_names(connection))
     except duckdb.Error as error:
         if is_in_use(error) or is_damage(error):
-            return was_used
+            return workspace.history.exists() or bool(workspace.parquet_folders())
         raise
 
 
 def _is_our_parquet(path: Path, workspace: Workspace) -> bool:
     if path.is_symlink():
         return path.resolve().parent == workspace.internal.resolve()
-    return (path / "run_info.parquet").exists()  # Copying a workspace can turn the link into a folder.
+    # Copying a workspace can turn the link into a folder. The user's own export of our tables stands alone.
+    return (path / "run_info.parquet").exists() and (workspace.history.exists() or workspace.published.exists())
 
 
-def _is_our_report(path: Path) -> bool:
+def _is_our_report(path: Path, workspace: Workspace) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
         start = file.read(1000)
-    return not start or REPORT_MARK in start
+    return REPORT_MARK in start or (not start and workspace.digests.exists())

@@ -163,7 +163,7 @@ def _remove_parquet(folder: Path) -> None:
 
 def _digests_of(database: Path, parquet: Path, report: Path) -> dict[str, str]:
     digests = {}
-    for path in (database, report, *parquet_files(parquet)):
+    for path in filter(Path.exists, (database, report, *parquet_files(parquet))):
         with path.open("rb") as file:
             digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests

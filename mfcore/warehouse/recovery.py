@@ -5,15 +5,17 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from mfcore.errors import BusyError
-from mfcore.warehouse.ownership import check_ownership
+import duckdb
+
+from mfcore.errors import BusyError, MfrecError
+from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.workspace import Workspace
 
 
 def finish_last_run(workspace: Workspace) -> None:
     """Finish or undo a run that was cut off, unless a run is at work or this user may only read."""
     if workspace.pending_folders() and workspace.warehouse.exists() and os.access(workspace.warehouse, os.W_OK):
-        with suppress(BusyError, OSError):
+        with suppress(MfrecError, OSError, duckdb.Error):  # What is published can be read all the same.
             _repair(workspace)
 
 
@@ -32,7 +34,7 @@ def _repair(workspace: Workspace) -> None:
     def refuse_to_wait() -> None:
         raise BusyError(f"A run is at work on {workspace.folder}. Try again in a moment.")
 
-    check_ownership(workspace)
+    check_new_folder(workspace)
     with workspace.turn(refuse_to_wait):
         from mfcore.warehouse.transaction import open_history
 

@@ -13,7 +13,7 @@ import duckdb
 
 from mfcore.errors import MfrecError
 from mfcore.sql import interruptible
-from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.ownership import check_outputs, check_ownership
 from mfcore.warehouse.publish import Staged, published_run_id
 from mfcore.warehouse.runs import History, Kind, Run, now
 from mfcore.warehouse.workspace import Workspace, rewrite
@@ -36,7 +36,7 @@ class Transaction:
         self.connection.begin()
 
     def commit(self, run: Run) -> Run:
-        check_ownership(self.history.workspace)  # Again, as a training can take hours.
+        check_outputs(self.history.workspace)  # Again, as a training can take hours.
         self.staged.seal()
         self.history.save(run := self._timed(run))
         self.connection.commit()
@@ -71,7 +71,7 @@ def transaction(history: History, kind: Kind) -> Iterator[Transaction]:
     except BaseException as error:
         if isinstance(error, Exception):
             # Only these are sure to quote no user's id.
-            cause = str(error) if isinstance(error, MfrecError | OSError) else type(error).__name__
+            cause = str(error) if isinstance(error, MfrecError | OSError | duckdb.IOException) else type(error).__name__
             ended = replace(current.run, status="failed", note=cause)
         else:
             ended = replace(current.run, status="interrupted")
@@ -114,6 +114,7 @@ def finish_forgetting(workspace: Workspace) -> None:
 @contextmanager
 def open_history(workspace: Workspace, threads: int = 0) -> Iterator[History]:
     """The warehouse, once all that an earlier command left undone has been done. Take a turn first."""
+    check_ownership(workspace)
     if workspace.pending_folders():
         with workspace.open(threads) as connection:
             settle(History(workspace, connection))

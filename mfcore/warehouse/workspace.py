@@ -47,7 +47,7 @@ class Workspace:
         return sorted(self.internal.glob("pending-*"))
 
     def has_published(self) -> bool:
-        return bool(self.parquet_folders()) or self.digests.exists()
+        return self.published.exists() or self.parquet.is_symlink() or self.digests.exists()
 
     def require(self) -> None:
         if self.warehouse.exists():

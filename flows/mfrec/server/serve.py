@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mfcore.errors import InputError
-from mfcore.warehouse.ownership import check_ownership
+from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.workspace import Workspace
 from mfrec.server import NO_TELEMETRY, Server, announce
 from mfrec.server.client import explaining_logins
@@ -29,7 +29,7 @@ def serve(request: Request, port: int, on_ready: Callable[[dict[str, Any]], None
     if any(passed[name] != getattr(settings, name) for name in ("sources", "items") if name in passed):
         raise InputError("Prefect would show this password. Put it in PGPASSWORD, or the address in the settings file.")
     workspace = Workspace(settings.dir)
-    check_ownership(workspace)
+    check_new_folder(workspace)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     with ExitStack() as stack:
