@@ -186,7 +186,7 @@ def test_what_only_a_training_can_refuse_stays_out_of_updates(shop, films):
         mfrec.run(changed_source="replace")
     with pytest.raises(AuditError, match="that run 2 was refused for"):
         mfrec.update(changed_source="replace")
-    clicks[1:].write_csv("ratings.csv")
+    clicks.with_columns(pl.col("user_id").replace("1", "renamed")).write_csv("ratings.csv")
     assert mfrec.update()["status"] == "published"
 
 

@@ -53,6 +53,15 @@ def test_refresh_trains_only_on_change_and_an_update_hides_nothing(shop):
     assert refresh(seed=1) == ("train", "published")
 
 
+def test_a_change_of_what_the_events_mean_retrains_and_lasts(shop):
+    kind = pl.when(pl.col("rating") > 4).then(pl.lit("purchase")).otherwise(pl.lit("view"))
+    shop.ratings.select("user_id", "item_id", event=kind).write_csv("ratings.csv")
+    mfrec.run()
+    for change in ({"events": {"view": 1, "purchase": 7}}, {"seen_events": ["purchase"]}):
+        assert mfrec.run(retrain=False, **change)["kind"] == "train"
+        assert mfrec.run(retrain=False)["status"] == "unchanged"
+
+
 def test_update_needs_a_model_and_changes_nothing_without_one(shop):
     (shop.folder / "mfrec.toml").write_text('models = ["baseline"]\ninterest_models = ["popular"]')
     with pytest.raises(InputError, match="no workspace"):

@@ -8,7 +8,6 @@ from typing import Any
 
 from mfcore.errors import BusyError, InputError
 from mfcore.ranking.recommender import Recommender
-from mfcore.sources.values import canonical_ids
 from mfcore.warehouse.ingest import check_sources, stored
 from mfcore.warehouse.models import load_model
 from mfcore.warehouse.ownership import check_new_folder
@@ -47,7 +46,7 @@ def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> in
     if not user_ids:
         raise InputError("Name at least one user to forget.")
     with _opened(Request(settings, config)) as history:
-        return forget_users(history, canonical_ids([str(user_id) for user_id in user_ids]))
+        return forget_users(history, [str(user_id) for user_id in user_ids])
 
 
 def load(*, config: str | Path = "", **settings: Any) -> Recommender:

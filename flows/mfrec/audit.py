@@ -7,7 +7,7 @@ from mfcore.errors import AuditError, InputError
 from mfcore.evaluation.audit import audit_data, audit_fit, audit_training
 from mfcore.evaluation.soundness import audit_model
 from mfcore.ranking.recommender import Recommender
-from mfcore.warehouse.audit import audit_tables, sample_ratings, source_digests
+from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_ratings
 from mfcore.warehouse.ratings import seen_events_sql
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import swap_in
@@ -63,15 +63,12 @@ def audit(session: Session, run: Run, training: Run, trained: Recommender, recom
 
 def _still_refused(session: Session) -> list[str]:
     """An update has no validation, so it could let in what a training has refused."""
-    new_sources = _new_sources(session)
-    for refused in reversed(session.history.open_refusals()):
-        if refused.new_sources and new_sources.issuperset(refused.new_sources):
+    refusals = [run for run in session.history.open_refusals() if run.new_sources]
+    new_sources = new_source_digests(session.connection) if refusals else set()
+    for refused in reversed(refusals):
+        if new_sources.issuperset(refused.new_sources):
             return [f"It read the data that run {refused.run_id} was refused for, and no training has passed since."]
     return []
-
-
-def _new_sources(session: Session) -> set[str]:
-    return source_digests(session.connection) - session.stored_sources
 
 
 def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
@@ -81,7 +78,7 @@ def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
         f"The audit failed, so the live tables stay as they were and nothing was stored. {verdict.findings} "
         "Correct or remove the cause, or pass --force to publish anyway."
     )
-    refused = replace(run, status="refused", note=note, new_sources=sorted(_new_sources(session)))
+    refused = replace(run, status="refused", note=note, new_sources=sorted(new_source_digests(session.connection)))
     write_report(session.history, refused, staged.database, staged.report)
     session.transaction.abort(refused)
     swap_in(staged.report, session.workspace.report)

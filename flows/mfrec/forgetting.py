@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mfcore.sources.values import both_spellings
 from mfcore.warehouse.forget import erase
 from mfcore.warehouse.publish import withdraw
 from mfcore.warehouse.runs import History
@@ -13,9 +14,10 @@ def forget_users(history: History, user_ids: list[str]) -> int:
     """Count their events. It reads no source and no rule, so nothing outside the workspace can stop it."""
     with transaction(history, "forget") as current:
         staged, live = current.staged, history.live()
-        removed = erase(history, user_ids)
+        spellings = both_spellings(user_ids)
+        removed = erase(history, spellings)
         note = f"Erased {len(user_ids):,} users and their {removed:,} events."
-        has_tables = staged.write_without(user_ids)
+        has_tables = staged.write_without(spellings)
         if has_tables and live:
             write_report(history, live, staged.database, staged.report)
         elif has_tables:

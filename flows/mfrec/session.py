@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from mfcore.sql import Connection
 from mfcore.threads import thread_budget
-from mfcore.warehouse.audit import source_digests
 from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.ratings import Sharding
 from mfcore.warehouse.runs import History, Run
@@ -29,7 +28,6 @@ class Session:
     steps: Steps
     history: History
     transaction: Transaction
-    stored_sources: set[str]  # The digests of what the warehouse held when the run began.
     cluster: Callable[[], "Cluster"]  # Connects when it is first called.
 
     @property
@@ -72,7 +70,7 @@ def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterat
             opener = partial(open_cluster, settings.dask, budget.threads, bool(settings.shards), workspace.scratch)
             return steps.run("Connect to Dask", lambda _: stack.enter_context(opener()))
 
-        yield Session(request, resolved, steps, history, current, source_digests(history.connection), cluster)
+        yield Session(request, resolved, steps, history, current, cluster)
 
 
 def check_workspace(request: Request) -> None:

@@ -22,6 +22,9 @@ LISTS = {
     "similar_items": ("item_id", "similar_item_id"),
     "popular_items": ("true", "item_id"),
 }
+_EVENTS_WITH_IDS = """keyed_events
+    JOIN user_keys AS users ON users.key = user_key
+    JOIN item_keys AS items ON items.key = item_key"""
 
 
 def audit_tables(warehouse: Connection, staged: Path, rules: Rules, seen_events: str, n: int) -> list[str]:
@@ -42,25 +45,20 @@ def audit_tables(warehouse: Connection, staged: Path, rules: Rules, seen_events:
     return [fault.format(count) for fault, count in counts.items() if count]
 
 
-def source_digests(warehouse: Connection) -> set[str]:
-    """One for the content of each loaded source."""
-    query = """
-        SELECT md5(concat_ws(' ', any_value(columns), count(*), sum(value::DOUBLE)::FLOAT, sum(time)))
-        FROM keyed_events JOIN sources USING (load) GROUP BY load"""
-    return {digest for (digest,) in warehouse.sql(query).fetchall()}
+def new_source_digests(warehouse: Connection) -> set[str]:
+    """A digest of the events of each source that the open transaction has added or changed."""
+    query = f"SELECT sum(hash(users.id, items.id, value, time))::VARCHAR FROM {_EVENTS_WITH_IDS} GROUP BY load"
+    with warehouse.cursor() as outside:  # It sees only what was committed.
+        new, old = ({digest for (digest,) in side.sql(query).fetchall()} for side in (warehouse, outside))
+    return new - old
 
 
 def sample_ratings(warehouse: Connection) -> pl.DataFrame:
-    """The user_id, item_id and latest rating of some pairs, which are the same for the same data."""
+    """The user_id, item_id and rating of some pairs, which are the same for the same data."""
     one_in = count_rows(warehouse, "keyed_events") // SAMPLED_RATINGS + 1
     query = f"""
-        SELECT users.id AS user_id, items.id AS item_id, rating
-        FROM (
-            SELECT user_key, item_key, first(value ORDER BY time DESC NULLS LAST, load DESC, value DESC) AS rating
-            FROM keyed_events WHERE value NOT NULL AND hash(user_key, item_key) % {one_in:d} = 0 GROUP BY ALL
-        )
-        JOIN user_keys AS users ON users.key = user_key
-        JOIN item_keys AS items ON items.key = item_key"""
+        SELECT users.id AS user_id, items.id AS item_id, value AS rating FROM {_EVENTS_WITH_IDS}
+        WHERE value NOT NULL AND NOT is_superseded AND hash(user_key, item_key) % {one_in:d} = 0"""
     return pl.DataFrame(warehouse.sql(query))
 
 

@@ -53,7 +53,8 @@ class ProgressBars:
         self._bars.live.stop()
 
     def say(self, text: str) -> None:
-        self._bars.console.print(Text(printable(text), "dim"), soft_wrap=True)
+        for line in text.split("\n"):
+            self._bars.console.print(Text(printable(line), "dim"), soft_wrap=True)
 
     def advance(self, step: str, done: float) -> None:
         if step not in self._steps:
