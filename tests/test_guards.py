@@ -186,7 +186,7 @@ def test_what_only_a_training_can_refuse_stays_out_of_updates(shop, films):
         mfrec.run(changed_source="replace")
     with pytest.raises(AuditError, match="that run 2 was refused for"):
         mfrec.update(changed_source="replace")
-    clicks.with_columns(pl.col("user_id").replace("1", "renamed")).write_csv("ratings.csv")
+    clicks.with_columns(pl.col("user_id").replace(1, 9999)).write_csv("ratings.csv")
     assert mfrec.update()["status"] == "published"
 
 
@@ -198,6 +198,14 @@ def test_losses_cannot_creep_through_updates(shop):
     shuffled.head(len(shuffled) * 4 // 10).write_csv("ratings.csv")
     with pytest.raises(AuditError, match=f"The ratings fell from {len(shuffled):,}"):
         mfrec.update(changed_source="replace")
+
+
+def test_a_few_first_ratings_set_no_standard(shop):
+    few = pl.DataFrame({"user": np.arange(20) % 4, "item": np.arange(20) // 4, "rating": 4 + np.arange(20) // 16})
+    Path("mfrec.toml").write_text('models = ["baseline"]\nranking = "predicted_rating"')
+    mfrec.run({"first": few})
+    more = few.with_columns(pl.col("user") + 4, rating=1 + np.arange(20) % 5)
+    assert mfrec.update({"second": more})["status"] == "published"
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ BEYOND_NOISE = 3.0
 COLLAPSED_SHARE, COLLAPSED_RMSE = 0.5, 1.25
 # Ratings that reach this many times as far as before are on another scale. A first half star stays below it.
 WIDER_SCALE = 1.5
+# Fewer ratings than this show neither the whole scale nor a model's usual error.
+ENOUGH_RATINGS = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def audit_data(new: DataSummary, old: DataSummary) -> list[str]:
         for count in ("ratings", "users", "items", "catalogue_items")
         if getattr(new, count) < COLLAPSED_SHARE * getattr(old, count)
     ]
-    if new.scale and old.scale:
+    if new.scale and old.scale and old.ratings >= ENOUGH_RATINGS:
         (low, high), (old_low, old_high) = new.scale, old.scale
         reach = max(high, old_high) - min(low, old_low)
         if reach > WIDER_SCALE * (old_high - old_low) > 0:
@@ -56,6 +58,8 @@ def audit_fit(trained: FactorModel, folded: FactorModel, sample: pl.DataFrame, s
 
     As it was trained, it shows ratings that have changed. With today's folded in, it shows new ones that make no sense.
     """
+    if scores["validation_ratings"] < ENOUGH_RATINGS:
+        return []
     rated, _ = winners(scores)
     is_known = (trained.users.find(sample["user_id"]) != UNKNOWN) & (trained.items.find(sample["item_id"]) != UNKNOWN)
     for model, rows in ((trained, sample.filter(is_known)), (folded, sample)):
