@@ -14,7 +14,7 @@ from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.times import as_times, is_no_time, is_placeholder, latest_time
 from mfcore.sources.values import as_ids, as_numbers, as_text, has_doubtful_mark, is_blank, is_rounded
-from mfcore.sources.where import meets_where, mentioned_columns
+from mfcore.sources.where import Where
 from mfcore.sql import Connection
 
 _REJECTS = pl.Schema({"line": pl.Int64(), "reason": pl.Categorical(), "user_id": pl.Categorical()})
@@ -50,12 +50,13 @@ def clean(
     if reader.head.rows.is_empty():
         return Cleaned()
     columns = choose_columns(reader.head, settings)
-    meets_where(connection, reader.head, columns, settings)  # Only the head can list all the columns in a refusal.
-    names = list(dict.fromkeys(columns.names + mentioned_columns(reader.head, settings)))
+    where = Where(connection, reader.head, columns, settings)
+    names = list(dict.fromkeys(columns.names + where.names))
     cleaned, sample = Cleaned(columns=columns), None
     for piece in reader.pieces(names):
         table = sample.followed_by(piece) if sample else piece
-        events, rejects = _clean_piece(connection, table, piece.lines[0], columns, settings)
+        is_wanted = where.keeps(table) & (table.lines >= piece.lines[0])
+        events, rejects = _clean_piece(table, is_wanted, columns, settings)
         sample = sample or _sample_of(piece)
         is_future = (events["time"] > latest_time()).fill_null(False)
         take(events.with_columns(events["time"].set(is_future | is_placeholder(events["time"]), None)))
@@ -76,9 +77,9 @@ def _sample_of(piece: Table) -> Table:
 
 
 def _clean_piece(
-    connection: Connection, table: Table, first_line: int, columns: Columns, settings: SourceSettings
+    table: Table, is_wanted: pl.Series, columns: Columns, settings: SourceSettings
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events and the rejects from this line on. Rows that are left out still show how dates are spelt."""
+    """The events and the rejects among the wanted rows. The others still show how dates are spelt."""
     users, user_checks = _read_ids(table, columns.user, "user")
     items, item_checks = _read_ids(table, columns.item, "item")
     values, value_checks = _read_values(table, columns, settings)
@@ -86,7 +87,6 @@ def _clean_piece(
     types = _read_types(table, columns.event)
     events = pl.DataFrame({"user_id": users, "item_id": items, "type_id": types, "value": values, "time": times})
     checks = [*user_checks, *item_checks, *value_checks, *time_checks]
-    is_wanted = meets_where(connection, table, columns, settings) & (table.lines >= first_line)
     is_bad = table.faults.is_not_null()
     for check in checks:
         is_bad |= check.fails
@@ -139,6 +139,9 @@ def _read_values(table: Table, columns: Columns, settings: SourceSettings) -> tu
             "Say what marks decimals with --decimal-mark . or --decimal-mark ,"
         )
     values = as_numbers(cells, settings.decimal_mark).cast(pl.Float32)
+    if columns.implicit and values.has_nulls():  # Accounts write a return as (3) or 3-.
+        signed = as_text(cells).str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
+        values = as_numbers(signed, settings.decimal_mark).cast(pl.Float32).fill_null(values)
     is_unrated = pl.repeat(False, len(cells), eager=True)
     if settings.unrated:
         markers = as_numbers(pl.Series(settings.unrated)).cast(pl.Float32).drop_nulls()
@@ -163,6 +166,8 @@ def _read_times(table: Table, name: str | None, settings: SourceSettings) -> tup
     except InputError as error:
         raise InputError(f"{table.name}, column {name}: {error}") from None
     unread = times.is_null().arg_true()
+    if unread.is_empty():
+        return times, []
     is_bad = times.is_null().scatter(unread, ~is_no_time(table.rows[name].gather(unread)))
     return times, [Check(is_bad, f"{name} is not a time (see --date-format and --time-column)")]
 

@@ -14,9 +14,9 @@ from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table
 from mfcore.sources.text import UNDECODED, TextFile
 
 HEAD_CHARACTERS = 2**20
+PIECE_ROWS = 2_000_000
 PIECE_CELLS = 2**26  # A piece has at most this many cells, were every character a row.
 LONGEST_QUOTED_LINES = 2**17  # Characters. A quote that stays open for longer at the end of a piece is a stray one.
-MAX_EMPTY_LINES = 20_000_000
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
@@ -54,13 +54,14 @@ def _read_pieces(
     lines_before = rows_before = 0
     for text in _whole_rows(file.pieces(min(PIECE_CELLS // len(wanted), 2**24))):
         grid = _parse(*_standardised(text, delimiter), positions, wanted, lines_before)
-        table = layout.table(str(file.path), grid)
-        if UNDECODED in text:
-            file.check_decoded(table)
-        yield replace(table, delimiter=delimiter, ends_mid_line=not text.endswith("\n"))
-        lines_before, rows_before = lines_before + text.count("\n"), rows_before + len(table.rows)
-        if lines_before - 10 * rows_before > MAX_EMPTY_LINES:
-            raise InputError(f"{file.path} has over {MAX_EMPTY_LINES:,} empty lines. Is it a table?")
+        lines_before += text.count("\n")
+        for part in grid.iter_slices(PIECE_ROWS):
+            table = layout.table(str(file.path), part)
+            if UNDECODED in text:
+                file.check_decoded(table)
+            yield replace(table, delimiter=delimiter, ends_mid_line=not text.endswith("\n"))
+            rows_before += len(table.rows)
+        file.check_filled(lines_before, rows_before)
 
 
 def _parse(
@@ -78,13 +79,16 @@ def _parse(
         raise_if_empty=False,
         n_rows=rows,
     )
-    grid = scan.select(wanted).collect()
-    lines = pl.int_range(1, len(grid) + 1, eager=True)
+    scan = scan.select(wanted).with_row_index("line")
+    if rows is None:  # Empty lines go at once, as millions of them would fill the memory.
+        scan = scan.filter(pl.any_horizontal(pl.col(wanted).is_not_null()))
+    grid = scan.collect()
+    lines = grid["line"].cast(pl.Int64)
     if '"' in text and text.count("\n") > len(grid) - (not text.endswith("\n")):  # Cells may span lines.
-        each_row = pl.Series([text + "\n"]).str.extract_all(r'(?:[^"\n]|"[^"]*")*\n').explode().head(len(grid))
+        each_row = pl.Series([text + "\n"]).str.extract_all(r'(?:[^"\n]|"[^"]*")*\n').explode()
         heights = each_row.str.count_matches("\n", literal=True).cast(pl.Int64)
-        lines = heights.cum_sum() - heights + 1
-    return grid.with_columns(line=lines + lines_before)
+        lines = (heights.cum_sum() - heights).gather(lines)
+    return grid.with_columns(line=lines + (lines_before + 1))
 
 
 def _whole_rows(texts: Iterator[str]) -> Iterator[str]:

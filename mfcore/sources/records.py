@@ -72,17 +72,23 @@ def _repaired(text: str) -> pl.Series:
 
 
 def _records_of_lines(file: TextFile) -> Iterator[pl.DataFrame]:
-    lines_before = 0
+    lines_before = rows_before = 0
     for text in file.pieces(PIECE_CHARACTERS):
         lines = _repaired(text).str.split("\n").explode().str.strip_chars().str.strip_chars_end(",")
         records = lines.to_frame().with_row_index("line", lines_before + 1).filter(pl.col("record") != "")
         if len(records):
             yield records.with_columns(ends_mid_line=not text.endswith("\n"))
-        lines_before += len(lines) - 1
+        lines_before, rows_before = lines_before + len(lines) - 1, rows_before + len(records)
+        file.check_filled(lines_before, rows_before)
 
 
 def _records_of_document(file: TextFile) -> pl.DataFrame:
-    text = _repaired(file.whole(LONGEST_DOCUMENT))
+    length, last = file.measure(LONGEST_DOCUMENT)  # First, so that a refusal takes little memory.
+    if length > LONGEST_DOCUMENT:
+        raise InputError(f"{file.path} is one document of over {LONGEST_DOCUMENT:,} characters. Save it as JSON Lines.")
+    if last not in "]}":
+        raise InputError(f"{file.path} is not valid JSON, or is cut short: it does not end in a bracket.")
+    text = _repaired(file.start(length))
     records = None
     if text.str.contains(r"\A\s*\[").item():
         query = "SELECT json_extract_string(record, '$[*]') FROM frame WHERE json_valid(record)"

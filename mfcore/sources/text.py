@@ -4,7 +4,6 @@ import codecs
 import gzip
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import NoReturn, TextIO
 
@@ -14,6 +13,7 @@ from mfcore.errors import InputError
 from mfcore.sources.table import Hints, Table
 
 LONGEST_LINE = 2**24  # Characters.
+MAX_EMPTY_LINES = 20_000_000
 # A byte that cannot be decoded matters only in a column that is used. Until then this non-character stands for it.
 UNDECODED = "\uffff"
 codecs.register_error("mfrec", lambda error: (UNDECODED, getattr(error, "end", 0)))
@@ -31,17 +31,17 @@ class TextFile:
     hints: Hints
 
     def start(self, size: int) -> str:
-        """The first characters."""
+        """So many characters from the start."""
         with self._open() as stream:
             return self._tidy(stream.read(size))
 
-    def whole(self, limit: int) -> str:
-        """All of it. The length is measured first, so that a refusal takes little memory."""
+    def measure(self, limit: int) -> tuple[int, str]:
+        """Count the characters, up to just past a limit, and find the last that is not a space."""
+        length, last = 0, ""
         with self._open() as stream:
-            lengths = accumulate(map(len, iter(lambda: stream.read(2**22), "")))
-            if any(length > limit for length in lengths):
-                raise InputError(f"{self.path} is one document of over {limit:,} characters. Save it as JSON Lines.")
-        return self.start(-1)
+            while length <= limit and (text := stream.read(2**22)):
+                length, last = length + len(text), self._tidy(text).rstrip()[-1:] or last
+        return length, last
 
     def pieces(self, size: int) -> Iterator[str]:
         """About so many characters at a time, with plain line endings."""
@@ -57,6 +57,11 @@ class TextFile:
         is_garbled = pl.any_horizontal(pl.all().str.contains(UNDECODED, literal=True))
         if len(lines := table.lines.filter(table.rows.select(is_garbled).to_series())):
             self._refuse(f"is not {self.hints.encoding} text (line {lines[0]})")
+
+    def check_filled(self, lines: int, rows: int) -> None:
+        """Refuse a file whose lines so far gave next to no rows. A row may span several lines."""
+        if lines - 10 * rows > MAX_EMPTY_LINES:
+            raise InputError(f"{self.path} has over {MAX_EMPTY_LINES:,} empty lines. Is it a table?")
 
     def _open(self) -> TextIO:
         with self.path.open("rb") as file:

@@ -18,8 +18,8 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration, pl.Binary):
         spell = bytes_as_text if column.dtype == pl.Binary else str
         column = pl.Series(column.name, [None if cell is None else spell(cell) for cell in column.to_list()], pl.String)
-    text = column.cast(pl.String).str.strip_chars()
-    return text.set(text == "", None)
+    text = pl.first().cast(pl.String).str.strip_chars()
+    return column.to_frame().select(pl.when(text != "").then(text)).to_series()
 
 
 def bytes_as_text(cell: bytes) -> str:

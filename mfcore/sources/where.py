@@ -37,35 +37,43 @@ _AS_NUMBER = "|".join(
 )
 
 
-def mentioned_columns(table: Table, settings: SourceSettings) -> list[str]:
-    return [name for name in table.rows.columns if "¤" in _marked(settings.where, name)]
+class Where:
+    """The condition of the settings, for the source that has this head."""
 
+    def __init__(self, connection: Connection, head: Table, columns: Columns, settings: SourceSettings) -> None:
+        self.connection, self.head, self.columns, self.settings = connection, head, columns, settings
+        self.names = [name for name in head.rows.columns if "¤" in _marked(settings.where, name)]
 
-def meets_where(connection: Connection, table: Table, columns: Columns, settings: SourceSettings) -> pl.Series:
-    """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
-    if not settings.where.strip():
-        return pl.Series([True])
-    frame = table.lines.to_frame("_line")
-    for name in mentioned_columns(table, settings):
+    def keeps(self, table: Table) -> pl.Series:
+        """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
+        if not self.settings.where.strip():
+            return pl.Series([True])
+        frame = pl.DataFrame([table.lines.alias("_line"), *(self._column(table, name) for name in self.names)])
+        is_broken = table.faults.is_not_null()
+        for name in self.names:
+            if name in (self.columns.value, self.columns.time) and frame[name].has_nulls():
+                is_broken |= frame[name].is_null() & ~is_no_time(table.rows[name])
+        return self._evaluate(frame) | is_broken
+
+    def _column(self, table: Table, name: str) -> pl.Series:
         column = table.rows[name]
-        if name in (columns.user, columns.item) and column.dtype == pl.String:
+        if name in (self.columns.user, self.columns.item) and column.dtype == pl.String:
             column = id_text(column)
         try:
-            frame = frame.with_columns(_as_meant(column, settings).alias(name))
+            return _as_meant(column, self.settings).alias(name)
         except InputError as error:
             raise InputError(f"{table.name}, column {name}: {error}") from None
-    try:
-        kept = query_frame(connection, f"SELECT coalesce(({settings.where}\n)::BOOLEAN, false) FROM frame", frame)
-    except (duckdb.Error, pl.exceptions.PolarsError) as error:
-        is_about_words = isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException)
-        cause = str(error).splitlines()[0] if is_about_words else "a cell does not fit it"  # Never quote a cell.
+
+    def _evaluate(self, frame: pl.DataFrame) -> pl.Series:
+        query = f"SELECT coalesce(({self.settings.where}\n)::BOOLEAN, false) FROM frame"
+        try:
+            return query_frame(self.connection, query, frame).to_series()
+        except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+            cause = str(error).splitlines()[0]
+        except (duckdb.Error, pl.exceptions.PolarsError):
+            cause = "a cell does not fit it"  # DuckDB's message would quote the cell.
         advice = "Put names with spaces or dashes in double quotes and text in single quotes, or use TRY_CAST"
-        refuse(table, f"--where cannot be applied ({cause})", advice)
-    is_broken = table.faults.is_not_null()
-    for name in frame.columns:
-        if name in (columns.value, columns.time):
-            is_broken |= frame[name].is_null() & ~is_no_time(table.rows[name])
-    return kept.to_series() | is_broken
+        refuse(self.head, f"--where cannot be applied ({cause})", advice)
 
 
 def _marked(condition: str, name: str) -> str:

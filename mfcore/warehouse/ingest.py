@@ -15,7 +15,7 @@ from mfcore.sources.items import as_catalogue, check_items, read_catalogue
 from mfcore.sources.readers import check_options, hints_for, open_source, opens_quickly
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
-from mfcore.sources.where import meets_where
+from mfcore.sources.where import Where
 from mfcore.sql import Connection, connect, count_rows
 from mfcore.threads import Progress
 from mfcore.warehouse.event_types import store_weights
@@ -50,7 +50,7 @@ def check_sources(settings: SourceSettings) -> None:
         head = open_source(source, hints).head
         if len(head.rows):
             with connect() as connection:
-                meets_where(connection, head, choose_columns(head, settings), settings)
+                Where(connection, head, choose_columns(head, settings), settings).keeps(head)
         elif len(sources) == 1:
             raise InputError(f"{source.name} has no rows of data.")
     if settings.items:

@@ -15,7 +15,7 @@ from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, connect, query_frame
 from mfcore.warehouse.keys import ROLES, keys_of, without_forgotten
-from mfcore.warehouse.ledger import Entry, versions
+from mfcore.warehouse.ledger import Entry
 
 ROWS_PER_WRITE = 2_000_000
 
@@ -45,24 +45,30 @@ def stage(
     writer, workspace = _Writer(connection), _folder_of(connection)
     listed = {source.name for source in sources}
     first_load = max((entry.load for entry in ledger), default=0) + 1
+    known: dict[str, list[Entry]] = {}  # Each source's versions, oldest first.
+    for entry in ledger:
+        known.setdefault(entry.name, []).append(entry)
     unchanged: list[str] = []
     reads: list[Read] = []
     # Conditions run on a connection of their own: a failed one would end the warehouse's transaction.
     with connect() as aside:
         for done, source in enumerate(sources, 1):
-            entry = _new_entry(source, first_load + len(reads), workspace, ledger, settings)
-            ledger = _following_move(ledger, entry, listed)
-            last = next(reversed(versions(ledger, entry.name)), None)
+            entry = _new_entry(source, first_load + len(reads), workspace, known.get(source.name, []), settings)
+            if entry.name not in known and (former_name := _former_name(known, entry, listed)):
+                known[entry.name] = [
+                    replace(version, name=entry.name, path=entry.path, relative_name=entry.relative_name)
+                    for version in known.pop(former_name)
+                ]
+            last = known[entry.name][-1] if entry.name in known else None
             if last and entry.file_digest and (last.file_digest, last.reading) == (entry.file_digest, entry.reading):
-                seen_now = replace(last, stamp=entry.stamp, relative_name=entry.relative_name)
-                ledger = [seen_now if other is last else other for other in ledger]
+                known[entry.name][-1] = replace(last, stamp=entry.stamp, relative_name=entry.relative_name)
                 unchanged.append(source.name)
             else:
                 cleaned = clean(aside, source, settings, partial(writer.add, entry.load))
                 reads.append(_finished(connection, source, entry, cleaned))
             progress(done / len(sources))
     writer.flush()
-    return Staged(ledger, unchanged, reads)
+    return Staged([entry for entries in known.values() for entry in entries], unchanged, reads)
 
 
 def _folder_of(connection: Connection) -> Path:
@@ -71,12 +77,12 @@ def _folder_of(connection: Connection) -> Path:
     return Path(path or "").resolve().parent
 
 
-def _new_entry(source: Source, load: int, workspace: Path, ledger: list[Entry], settings: SourceSettings) -> Entry:
+def _new_entry(source: Source, load: int, workspace: Path, earlier: list[Entry], settings: SourceSettings) -> Entry:
     """What can be known of a source without parsing it."""
     path = str(source.path) if source.path else None
     stamp, digest = source.stamp(), None
     if source.path and stamp:
-        digest = next((entry.file_digest for entry in ledger if (entry.path, entry.stamp) == (path, stamp)), None)
+        digest = next((entry.file_digest for entry in earlier if entry.stamp == stamp), None)
         digest = digest or _file_digest(source.path) + source.table
     relative_name = os.path.relpath(path, workspace) if path else None
     return Entry(load, source.name, path, relative_name, stamp, digest, settings.reading())
@@ -87,18 +93,13 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _following_move(ledger: list[Entry], new: Entry, listed: set[str]) -> list[Entry]:
+def _former_name(known: dict[str, list[Entry]], new: Entry, listed: set[str]) -> str | None:
     """A file that was renamed, or moved together with the workspace, carries on as the source that it was."""
-    if not new.path or versions(ledger, new.name):
-        return ledger
-    unlisted = [entry for entry in ledger if entry.name not in listed]
+    unlisted = [entry for name, entries in known.items() if name not in listed for entry in entries if entry.path]
     moved = [entry for entry in unlisted if entry.relative_name == new.relative_name]
     twins = [entry for entry in unlisted if new.file_digest and entry.file_digest == new.file_digest]
     former_selves = moved + [twin for twin in twins if twin.is_gone or twin.reading != new.reading]
-    if not former_selves:
-        return ledger
-    renamed = partial(replace, name=new.name, path=new.path, relative_name=new.relative_name)
-    return [renamed(entry) if entry.name == former_selves[0].name else entry for entry in ledger]
+    return former_selves[0].name if former_selves else None
 
 
 def _finished(connection: Connection, source: Source, entry: Entry, cleaned: Cleaned) -> Read:

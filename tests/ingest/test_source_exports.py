@@ -47,6 +47,11 @@ def test_a_mark_that_could_group_thousands(site):
     assert weights(path, decimal_mark=",") == {1250, 2, 3500}
 
 
+def test_returns_as_accounts_write_them(site):
+    site.load(site.write(csv([*ROWS, ("ann", 1, 9), ("ann", 1, "(3)"), ("ann", 1, "2-")])), implicit=True)
+    assert site.ratings()[-1] == ("ann", "1", 4)
+
+
 def test_times_in_the_future_and_placeholders_are_unknown(site):
     odd = ["2099-01-01 00:00:00", "9999-12-31", "0001-01-01T00:00:00Z", "1900-01-01"]
     times = odd + [NOON] * 36

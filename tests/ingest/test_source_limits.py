@@ -29,7 +29,7 @@ def test_json_with_another_nested_key_in_each_row(site):
     [
         ("text.LONGEST_LINE", csv(ROWS) + "a" * 2**21, "a line longer than"),
         ("records.LONGEST_DOCUMENT", json.dumps([{"user": 1}] * 1000), "Save it as JSON Lines"),
-        ("delimited.MAX_EMPTY_LINES", csv(ROWS) + "\n" * 5000, "empty lines"),
+        ("text.MAX_EMPTY_LINES", csv(ROWS) + "\n" * 5000, "empty lines"),
     ],
     ids=["line", "document", "empty lines"],
 )
