@@ -133,10 +133,10 @@ def _read_values(table: Table, columns: Columns, settings: SourceSettings) -> tu
     if not (name := columns.value):
         return pl.repeat(1, len(table.rows), dtype=pl.Float32, eager=True), []
     cells = table.rows[name]
-    if not settings.decimal_mark and has_doubtful_mark(cells, table.delimiter):
+    if settings.decimal_mark == "auto" and has_doubtful_mark(cells, table.delimiter):
         raise InputError(
             f"{table.name}, column {name}: a number such as 1.250 or 1,250 may be just over one, or over a thousand. "
-            "Say what marks decimals with --decimal-mark . or --decimal-mark ,"
+            "Say what comes before decimals with --decimal-mark point or --decimal-mark comma."
         )
     values = as_numbers(cells, settings.decimal_mark).cast(pl.Float32)
     if columns.implicit and values.has_nulls():  # Accounts write a return as (3) or 3-.

@@ -47,11 +47,16 @@ def _legible(name: object) -> str:
     return str(name).replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")[:40]
 
 
+def _may_be_id(name: str) -> bool:
+    """Such names stay out of messages, as a table may have a column for each user."""
+    return bool(re.search(r"[\d@]", name))
+
+
 def refuse(table: Table, problem: str, advice: str) -> NoReturn:
-    """Stop with a list of the columns. Names that could be ids, as in a table with a column for each user, stay out."""
+    """Stop with a list of the columns."""
     names = table.rows.columns
     listed = ", ".join(
-        f"{number} " + ("(not shown)" if re.search(r"[\d@]", name) else repr(_legible(name)))
+        f"{number} (not shown)" if _may_be_id(name) else f"{number} {_legible(name)!r}"
         for number, name in enumerate(names, 1)
     )
     columns = f"It has {len(names):,} column(s)" + ("" if table.has_header else " and no header")
@@ -79,7 +84,10 @@ def pick(table: Table, given: str, role: str, option: str) -> str | None:
 
 def _only(table: Table, matches: list[str], role: str, option: str) -> str | None:
     if len(matches) > 1:
-        refuse(table, f"{' and '.join(map(repr, matches[:5]))} could each be the {role}", f"Choose with {option}")
+        labels = [
+            f"column {table.rows.columns.index(name) + 1}" if _may_be_id(name) else repr(name) for name in matches
+        ]
+        refuse(table, f"{' and '.join(labels[:5])} could each be the {role}", f"Choose with {option}")
     return matches[0] if matches else None
 
 

@@ -49,7 +49,7 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     others = {}
     for name in filled_columns(table):
         if name not in (id_column, title):
-            is_doubtful = not settings.decimal_mark and has_doubtful_mark(rows[name], table.delimiter)
+            is_doubtful = settings.decimal_mark == "auto" and has_doubtful_mark(rows[name], table.delimiter)
             others[name] = as_text(rows[name]) if is_doubtful else typed(rows[name], settings)
     names = distinct_names(["item_id", "title", *others])
     items = pl.DataFrame(dict(zip(names, [ids, titles, *others.values()], strict=True)))

@@ -4,6 +4,7 @@ import re
 
 USER = "(user|customer|cust|reviewer|member|visitor|client|shopper|buyer|reader|listener|rater|viewer|person)"
 ITEM = "(item|movie|film|product|book|artist|track|song|article|game|anime|business|recipe|joke|video|content)"
+_EVENT = "(event|action|behaviou?r|interaction|activity)"
 _KEY = "(id|no|nr|num|number|key|code|idx|uuid)"
 
 # For each role, the surest names come first.
@@ -19,10 +20,7 @@ USUAL_NAMES = {
         "(?!.*(stock|avail|inventory|onhand|min|max|perunit|return|refund))(.*(quantity|qty).*|units(sold|ordered)?)",
         "(n|num|numberof|total)(plays|clicks|views|listens|purchases|units)",
     ],
-    "event": [
-        "(event|action|behaviou?r|interaction|activity)(type|name)",
-        "event|action|behaviou?r|interaction|activity",
-    ],
+    "event": [f"{_EVENT}type", f"{_EVENT}name", _EVENT],
     "time": [
         "(unix)?timestamp(ms|utc)?|ts|unix(review)?time|epoch|rated(at|on)|datetime",
         "(invoice|order|purchase|review|rating|event|transaction)?(date|time|timestamp)|daterated",

@@ -49,8 +49,8 @@ class SourceSettings(Options):
     """A weight for each type of event, such as view=1,purchase=10. Other types weigh 1."""
     seen_events: Annotated[list[str], BeforeValidator(_as_names)] = Field(default=[])
     """Only events of these types keep an item out of its user's list. By default all do."""
-    decimal_mark: Literal["", ".", ","] = ""
-    """What the mark in a number such as 1.250 is, where that is unclear."""
+    decimal_mark: Literal["auto", "point", "comma"] = "auto"
+    """What comes before the decimals, where numbers such as 1.250 leave that unclear."""
     date_format: str = ""
     """How dates are written, such as %d/%m/%Y, where that is unclear. A time of day may follow."""
     where: str = ""

@@ -62,20 +62,21 @@ def is_rounded(column: pl.Series) -> pl.Series:
     return as_text(column).str.contains(_ROUNDED).fill_null(False)
 
 
-def as_numbers(column: pl.Series, decimal_mark: str = "") -> pl.Series:
-    """With no decimal mark given, the cells show which it is."""
+def as_numbers(column: pl.Series, decimal_mark: str = "auto") -> pl.Series:
+    """The decimal mark is "point" or "comma", or with "auto" as the cells show."""
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
-    if column.dtype == pl.String and decimal_mark != ",":
+    if column.dtype == pl.String and decimal_mark != "comma":
         numbers = column.cast(pl.Float64, strict=False)
         if numbers.count() == column.count():
             return numbers
     text = as_text(column).str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-", literal=True)
     text = text.str.replace_all(r"[ ']\b(\d{3})\b", "${1}")
-    decimal_mark = decimal_mark or _find_decimal_mark(text)
-    if decimal_mark == ",":
+    if decimal_mark == "auto":
+        decimal_mark = _find_decimal_mark(text)
+    if decimal_mark == "comma":
         text = text.str.replace_all(r"\.(\d{3})\b", "${1}").str.replace(",", ".", literal=True)
-    elif decimal_mark == ".":
+    elif decimal_mark == "point":
         text = text.str.replace_all(r",(\d{3})\b", "${1}")
     return text.cast(pl.Float64, strict=False).fill_null(as_truths(text).cast(pl.Float64))
 
@@ -84,10 +85,10 @@ def _find_decimal_mark(text: pl.Series) -> str:
     """1,234 alone could be either, so it is left unread unless other cells show what the comma is."""
     has_two_marks = text.str.contains(r"\d[.,]\d+[.,]\d").any()
     if text.str.contains(r"^[-+]?([\d.]*,(\d\d?|\d{4,})|(0|\d{4,}),\d+)$").any():
-        return ","
+        return "comma"
     if has_two_marks and _may_group_thousands(text, "."):
-        return ","
-    return "." if _may_group_thousands(text, ",") and (has_two_marks or _is_padded(text, ",")) else ""
+        return "comma"
+    return "point" if _may_group_thousands(text, ",") and (has_two_marks or _is_padded(text, ",")) else "unknown"
 
 
 def has_doubtful_mark(column: pl.Series, delimiter: str) -> bool:

@@ -44,7 +44,7 @@ def test_a_mark_that_could_group_thousands(site):
     assert weights(site.write(csv(table))) == {1.25, 2, 3.5}
     path = site.write(csv(table, delimiter=";"))
     assert "--decimal-mark" in site.refusal(path, implicit=True)
-    assert weights(path, decimal_mark=",") == {1250, 2, 3500}
+    assert weights(path, decimal_mark="comma") == {1250, 2, 3500}
 
 
 def test_returns_as_accounts_write_them(site):

@@ -13,6 +13,8 @@ import pytest
 import xlsxwriter
 from ingest_helpers import HEADER, csv, rows
 
+from mfcore.sources.times import as_times
+
 ROWS = rows()
 CLEAN = csv(ROWS)
 FRAME = pl.DataFrame(ROWS, HEADER.split(","), orient="row")
@@ -105,9 +107,9 @@ def test_a_workbook_with_two_tables_asks_which(site):
         *("15.03.2024 14:05", "3/15/24 2:05 PM", '"March 15th, 2024 14:05"', "15 Mar 2024 14:05:00 UTC"),
     ],
 )
-def test_time_spellings(site, spelling):
-    site.load(site.write(csv([(*row, spelling) for row in ROWS], HEADER + ",time")))
-    assert site.sql("SELECT DISTINCT rated_at FROM ratings") == [(datetime(2024, 3, 15, 14, 5),)]
+def test_time_spellings(spelling):
+    times = as_times(pl.Series([spelling.strip('"')]))
+    assert times.cast(pl.Datetime("ms")).to_list() == [datetime(2024, 3, 15, 14, 5)]
 
 
 def test_day_or_month_first_is_asked(site):

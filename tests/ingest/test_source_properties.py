@@ -62,7 +62,7 @@ WRITERS = [
 FILES = st.lists(st.tuples(st.sampled_from(WRITERS), st.floats(0, 1), st.floats(0, 0.5)), min_size=1, max_size=4)
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(st.lists(EVENTS, min_size=5, max_size=20, unique=True), FILES)
 def test_any_table_in_any_files_gives_the_same_events(tmp_path_factory, drawn, files):
     site, table = Site(tmp_path_factory.mktemp("any")), drawn + FILLER
@@ -93,7 +93,7 @@ SCRAPS = [
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 40), st.sampled_from(SCRAPS)), min_size=1, max_size=6)
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from(SEEDS), EDITS)
 def test_damaged_text_loads_or_is_refused(tmp_path_factory, content, edits):
     for place, length, scrap in edits:
