@@ -26,6 +26,8 @@ PERSON = "zq8_private_person"
 
 @pytest.fixture
 def shop(plain_shop):
+    """With the quickest ranking, as the lists' quality does not matter here."""
+    configure(plain_shop, 'ranking = "predicted_rating"')
     return plain_shop
 
 
@@ -176,7 +178,7 @@ def test_an_update_refuses_ratings_that_the_model_cannot_explain(shop):
         mfrec.update()
 
 
-def test_what_only_a_training_can_refuse_stays_out_of_updates(shop, films):
+def test_what_only_a_training_can_refuse_stays_out_of_updates(plain_shop, films):
     clicks = films[0].select("user_id", "item_id")
     clicks.write_csv("ratings.csv")
     mfrec.run()
@@ -252,7 +254,7 @@ def test_rules_have_one_precedence_in_every_command(shop):
     with pytest.raises(InputError, match=r"b\.txt.*earlier run.*pass it empty"):
         mfrec.update()
     mfrec.update(block="")
-    mfrec.update()
+    assert mfrec.update()["rules"] == {}
     assert shop.sql("FROM popular_items")["item_id"][:3].to_list() == popular
 
 

@@ -94,7 +94,7 @@ class Resolved:
     """The settings in force for one run."""
 
     settings: Settings
-    rules: dict[str, dict[str, Any]]  # The value of each rule that was given, and its origin.
+    rules: dict[str, dict[str, Any]]  # The value of each rule that is not at its default, and its origin.
     record: dict[str, Any]  # What was `given` in any way and what was `passed`, for later runs. It has no password.
 
     def describe_rules(self) -> list[str]:
@@ -154,21 +154,19 @@ class Request:
             {name: value for name, value in earlier.get(part, {}).items() if name in lasting}
             for part in ("passed", "given")
         )
+        were_in_force = {name: value for name, value in was_passed.items() if was_given.get(name) == value}
         layers = {
             "from the settings file of an earlier run": {} if self.config else was_given,
-            "passed to an earlier run": {
-                name: value for name, value in was_passed.items() if self.config or was_given.get(name) == value
-            },
+            "passed to an earlier run": was_passed if self.config else were_in_force,
             f"from {self.config}": self._file,
             "passed now": self._passed,
         }
         settings = _validated(reduce(merged, layers.values()))
-        given = settings.public(exclude_unset=True)
-        origins = {name: origin for origin, layer in layers.items() for name in layer}
-        rules = {
-            name: {"value": given[name], "origin": origins[name]} for name in RuleSettings.model_fields if name in given
-        }
-        return Resolved(settings, rules, {"given": given, "passed": merged(was_passed, self.public())})
+        origins = {name: origin for origin, layer in layers.items() for name in layer}  # The last layer wins.
+        set_rules = settings.public(include=set(RuleSettings.model_fields), exclude_defaults=True)
+        rules = {name: {"value": value, "origin": origins[name]} for name, value in set_rules.items()}
+        record = {"given": settings.public(exclude_unset=True), "passed": merged(was_passed, self.public())}
+        return Resolved(settings, rules, record)
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
