@@ -171,6 +171,7 @@ def test_an_exception_just_after_the_swap(shop, monkeypatch):
     assert mfrec.update()["status"] == "unchanged" and outcome(shop)
 
 
+@pytest.mark.services
 def test_a_real_kill_on_either_side_of_the_commit(shop, prefect_server):
     for owner, name, takes_effect in (("publish:Staged", "seal", False), ("transaction:Transaction", "commit", True)):
         killed = subprocess.run([sys.executable, "-c", KILL, f"mfcore.warehouse.{owner}", name, "update"])

@@ -156,7 +156,7 @@ def test_old_runs_are_pruned_and_disk_use_levels_off(shop, monkeypatch):
     sizes = []
     for night in range(12):
         shop.ratings.slice(night).write_csv("ratings.csv")
-        mfrec.run(keep_models=2)
+        mfrec.run(keep_models=2, ranking="predicted_rating")
         sizes.append(sum(file.lstat().st_size for file in shop.workspace.rglob("*")))
     assert [(run["run_id"], run["kept"]) for run in shop.runs()] == [(9, False), (10, False), (11, True), (12, True)]
     assert max(sizes[8:]) < 1.1 * max(sizes[:8])

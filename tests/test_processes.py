@@ -115,6 +115,14 @@ def test_runs_take_turns_and_options_beat_the_file(shop):
     assert [run["status"] for run in shop.runs()] == ["published"] * 2
 
 
+def test_a_reader_in_another_process_always_sees_one_whole_publish(plain_shop):
+    mfrec.run(ranking="predicted_rating")
+    with reading(plain_shop):
+        for top_n in range(3, 7):
+            mfrec.update(top_n=top_n)
+
+
+@pytest.mark.services
 def test_a_disk_that_takes_no_more_leaves_everything_whole(shop):
     mfrec.run()
     live = shop.digest()
