@@ -8,7 +8,6 @@ import polars as pl
 from mfcore.sources.cleaning import clean
 from mfcore.sources.find import find_sources
 from mfcore.sources.settings import SourceSettings
-from mfcore.sql import connect
 
 LIST_LENGTH = 10
 
@@ -17,7 +16,7 @@ def read_split(path, seed=0, implicit=False):
     """Training and test frames of user_id, item_id and rating. A pair's side comes from the MD5 of its ids."""
     settings = SourceSettings(sources=[path], implicit=implicit)
     pieces = []
-    clean(connect(), find_sources(settings)[0], settings, pieces.append)
+    clean(find_sources(settings)[0], settings, pieces.append)
     events = pl.concat(pieces).cast({pl.Categorical: pl.String})
     pairs = events.group_by("user_id", "item_id", maintain_order=True).agg(rating=pl.col("value").max())
     digests = (hashlib.md5(f"{seed}|{user}|{item}".encode()).digest() for user, item, _ in pairs.iter_rows())

@@ -15,7 +15,6 @@ from mfcore.sources.table import Table
 from mfcore.sources.times import as_times, is_no_time, is_placeholder, latest_time
 from mfcore.sources.values import as_ids, as_numbers, as_text, has_doubtful_mark, is_blank, is_rounded
 from mfcore.sources.where import Where
-from mfcore.sql import Connection
 
 _REJECTS = pl.Schema({"line": pl.Int64(), "reason": pl.Categorical(), "user_id": pl.Categorical()})
 SAMPLE_ROWS = 2000  # Later pieces are read beside this many rows of the first, which show how it spells things.
@@ -42,15 +41,13 @@ class Check(NamedTuple):
     reason: str  # It never quotes a cell: in a misaligned row, any cell may be a user's id.
 
 
-def clean(
-    connection: Connection, source: Source, settings: SourceSettings, take: Callable[[pl.DataFrame], None]
-) -> Cleaned:
+def clean(source: Source, settings: SourceSettings, take: Callable[[pl.DataFrame], None]) -> Cleaned:
     """Give the events to `take` piece by piece, as user_id, item_id, type_id, value and time."""
     reader = open_source(source, hints_for(settings))
     if reader.head.rows.is_empty():
         return Cleaned()
     columns = choose_columns(reader.head, settings)
-    where = Where(connection, reader.head, columns, settings)
+    where = Where(reader.head, columns, settings)
     names = list(dict.fromkeys(columns.names + where.names))
     cleaned, sample = Cleaned(columns=columns), None
     for piece in reader.pieces(names):

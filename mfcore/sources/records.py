@@ -12,9 +12,10 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.names import usual
+from mfcore.sources.scratch import query_aside
 from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table, distinct_names
 from mfcore.sources.text import TextFile
-from mfcore.sql import connect, query_frame, quoted_text
+from mfcore.sql import quoted_text
 
 PIECE_CHARACTERS = 2**24
 PIECE_RECORDS = 1_000_000
@@ -92,9 +93,8 @@ def _records_of_document(file: TextFile) -> pl.DataFrame:
     records = None
     if text.str.contains(r"\A\s*\[").item():
         query = "SELECT json_extract_string(record, '$[*]') FROM frame WHERE json_valid(record)"
-        with connect() as connection:
-            if len(rows := query_frame(connection, query, text.to_frame())):
-                records = rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
+        if len(rows := query_aside(query, text.to_frame())):
+            records = rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
     if records is None:
         records = pl.Series(list(map(json.dumps, _unwrapped(str(file.path), text.item()))), dtype=pl.String)
     return records.to_frame("record").with_row_index("line", 1)
@@ -121,8 +121,7 @@ def _find_fields(name: str, batches: Iterator[pl.DataFrame]) -> Fields:
     query = f"""
         SELECT json_structure(record)::VARCHAR AS shape, min(line) AS line FROM {_OBJECTS} WHERE record NOT NULL
         GROUP BY shape ORDER BY count(*) DESC, line LIMIT {MAX_SHAPES}"""
-    with connect() as connection:
-        shapes = pl.concat(query_frame(connection, query, records["line", "record"]) for records in batches)
+    shapes = pl.concat(query_aside(query, records["line", "record"]) for records in batches)
     objects = [json.loads(shape) for shape in shapes.sort("line")["shape"] if shape[0] == "{"]
     kinds = dict(_leaves(objects))
     if len(kinds) > MAX_COLUMNS or (kinds and all(isinstance(kind, list) for kind in kinds.values())):
@@ -162,9 +161,8 @@ def _refuse_late_keys(name: str, fields: Fields, records: pl.DataFrame) -> None:
 def _extract(name: str, records: pl.DataFrame, fields: Fields) -> Table:
     pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in fields.values())
     cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
-    with connect() as connection:
-        query = f"SELECT record IS NULL AS is_bad, {cells} AS cells FROM {_OBJECTS}"
-        found = query_frame(connection, query, records["line", "record"])
+    query = f"SELECT record IS NULL AS is_bad, {cells} AS cells FROM {_OBJECTS}"
+    found = query_aside(query, records["line", "record"])
     rows = found.select(pl.col("cells").list.get(at, null_on_oob=True).alias(name) for at, name in enumerate(fields))
     faults = found.select(pl.when("is_bad").then(pl.lit("not a JSON object", pl.Categorical))).to_series()
     return Table(name, rows, records["line"].cast(pl.Int64), faults)

@@ -8,11 +8,11 @@ import polars as pl
 from mfcore.errors import InputError
 from mfcore.sources.columns import Columns, refuse
 from mfcore.sources.inference import typed
+from mfcore.sources.scratch import query_aside
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.times import is_no_time
 from mfcore.sources.values import as_numbers, as_text, id_text
-from mfcore.sql import Connection, query_frame
 
 # Digits may be meant as text (LIKE '5%') or as a number (> 0). The words around a column, here ¤, say which.
 _TEXT_FUNCTION = (
@@ -40,8 +40,8 @@ _AS_NUMBER = "|".join(
 class Where:
     """The condition of the settings, for the source that has this head."""
 
-    def __init__(self, connection: Connection, head: Table, columns: Columns, settings: SourceSettings) -> None:
-        self.connection, self.head, self.columns, self.settings = connection, head, columns, settings
+    def __init__(self, head: Table, columns: Columns, settings: SourceSettings) -> None:
+        self.head, self.columns, self.settings = head, columns, settings
         self.names = [name for name in head.rows.columns if "¤" in _marked(settings.where, name)]
 
     def keeps(self, table: Table) -> pl.Series:
@@ -67,7 +67,7 @@ class Where:
     def _evaluate(self, frame: pl.DataFrame) -> pl.Series:
         query = f"SELECT coalesce(({self.settings.where}\n)::BOOLEAN, false) FROM frame"
         try:
-            return query_frame(self.connection, query, frame).to_series()
+            return query_aside(query, frame).to_series()
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             cause = str(error).splitlines()[0]
         except (duckdb.Error, pl.exceptions.PolarsError):

@@ -16,7 +16,7 @@ from mfcore.sources.readers import check_options, hints_for, open_source, opens_
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.where import Where
-from mfcore.sql import Connection, connect, count_rows
+from mfcore.sql import Connection, count_rows
 from mfcore.threads import Progress
 from mfcore.warehouse.event_types import store_weights
 from mfcore.warehouse.items import clear_items, items_digest, store_items
@@ -49,8 +49,7 @@ def check_sources(settings: SourceSettings) -> None:
             continue
         head = open_source(source, hints).head
         if len(head.rows):
-            with connect() as connection:
-                Where(connection, head, choose_columns(head, settings), settings).keeps(head)
+            Where(head, choose_columns(head, settings), settings).keeps(head)
         elif len(sources) == 1:
             raise InputError(f"{source.name} has no rows of data.")
     if settings.items:

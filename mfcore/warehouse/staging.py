@@ -13,7 +13,7 @@ from mfcore.errors import InputError
 from mfcore.sources.cleaning import Cleaned, clean
 from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
-from mfcore.sql import Connection, connect, query_frame
+from mfcore.sql import Connection, query_frame
 from mfcore.warehouse.keys import ROLES, keys_of, without_forgotten
 from mfcore.warehouse.ledger import Entry
 
@@ -50,23 +50,21 @@ def stage(
         known.setdefault(entry.name, []).append(entry)
     unchanged: list[str] = []
     reads: list[Read] = []
-    # Conditions run on a connection of their own: a failed one would end the warehouse's transaction.
-    with connect() as aside:
-        for done, source in enumerate(sources, 1):
-            entry = _new_entry(source, first_load + len(reads), workspace, known.get(source.name, []), settings)
-            if entry.name not in known and (former_name := _former_name(known, entry, listed)):
-                known[entry.name] = [
-                    replace(version, name=entry.name, path=entry.path, relative_name=entry.relative_name)
-                    for version in known.pop(former_name)
-                ]
-            last = known[entry.name][-1] if entry.name in known else None
-            if last and entry.file_digest and (last.file_digest, last.reading) == (entry.file_digest, entry.reading):
-                known[entry.name][-1] = replace(last, stamp=entry.stamp, relative_name=entry.relative_name)
-                unchanged.append(source.name)
-            else:
-                cleaned = clean(aside, source, settings, partial(writer.add, entry.load))
-                reads.append(_finished(connection, source, entry, cleaned))
-            progress(done / len(sources))
+    for done, source in enumerate(sources, 1):
+        entry = _new_entry(source, first_load + len(reads), workspace, known.get(source.name, []), settings)
+        if entry.name not in known and (former_name := _former_name(known, entry, listed)):
+            known[entry.name] = [
+                replace(version, name=entry.name, path=entry.path, relative_name=entry.relative_name)
+                for version in known.pop(former_name)
+            ]
+        last = known[entry.name][-1] if entry.name in known else None
+        if last and entry.file_digest and (last.file_digest, last.reading) == (entry.file_digest, entry.reading):
+            known[entry.name][-1] = replace(last, stamp=entry.stamp, relative_name=entry.relative_name)
+            unchanged.append(source.name)
+        else:
+            cleaned = clean(source, settings, partial(writer.add, entry.load))
+            reads.append(_finished(connection, source, entry, cleaned))
+        progress(done / len(sources))
     writer.flush()
     return Staged([entry for entries in known.values() for entry in entries], unchanged, reads)
 

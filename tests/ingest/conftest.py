@@ -4,4 +4,5 @@ from ingest_helpers import Site
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    yield (site := Site(tmp_path))
+    site.close()

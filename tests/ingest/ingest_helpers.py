@@ -1,6 +1,7 @@
 """A folder with a workspace in it, and small tables to load."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ class Site:
     def __init__(self, folder: Path):
         self.folder = folder
         self.workspace = Workspace(folder / "workspace")
+        self.open_things = ExitStack()
 
     def write(self, content, name="ratings.csv"):
         path = self.folder / name
@@ -34,19 +36,33 @@ class Site:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
+    @cached_property
+    def warehouse(self):
+        """It stays open until `close`, as opening it costs as much as a small load."""
+        self.open_things.enter_context(self.workspace.turn())
+        return self.open_things.enter_context(self.workspace.open())
+
+    def close(self):
+        self.open_things.close()
+        vars(self).pop("warehouse", None)
+
     @contextmanager
     def connection(self):
-        with self.workspace.turn(), self.workspace.open() as connection:
-            yield connection
+        """The warehouse, in a transaction."""
+        self.warehouse.begin()
+        try:
+            yield self.warehouse
+        except BaseException:
+            self.warehouse.rollback()
+            raise
+        self.warehouse.commit()
 
     def load(self, *sources, frames=None, accept=lambda ratings: None, **options):
         settings = SourceSettings(sources=list(sources), **options)
         check_sources(settings)
         with self.connection() as connection:
-            connection.begin()
             loaded = ingest(connection, settings, frames or {})
             accept(loaded.dataset.ratings)
-            connection.commit()
             return loaded
 
     def refusal(self, *sources, **options):

@@ -113,6 +113,7 @@ def test_files_that_have_gone(site):
 def test_moved_and_renamed_files_stay_the_same_source(tmp_path):
     before, after = Site(tmp_path / "before"), Site(tmp_path / "after")
     before.load(before.write(csv(ROWS)), implicit=True)
+    before.close()
     shutil.move(before.folder, after.folder)
     after.load(after.write(csv(ROWS[1:])), implicit=True)
     after.load((after.folder / "ratings.csv").rename(after.folder / "renamed.csv"), implicit=True)

@@ -56,6 +56,7 @@ def test_a_table_a_query_and_no_password_anywhere(site, address, monkeypatch):
     said += [site.refusal(address), site.refusal(address, query="SELECT nothing")]
     said += [site.refusal(address.replace(PASSWORD, PASSWORD + wrong)) for wrong in ("x", "%zz")]
     assert PASSWORD not in str(said)
+    site.close()
     assert PASSWORD.encode() not in site.workspace.warehouse.read_bytes()
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     query = """SELECT * FROM "Votes" WHERE user_id NOT LIKE '%1'"""

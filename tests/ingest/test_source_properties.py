@@ -102,6 +102,6 @@ def test_damaged_text_loads_or_is_refused(tmp_path_factory, content, edits):
     (path := tmp_path_factory.getbasetemp() / "damaged").write_bytes(content)
     pieces = []
     with suppress(InputError):
-        cleaned = clean(None, one_source(path), SourceSettings(), pieces.append)
+        cleaned = clean(one_source(path), SourceSettings(), pieces.append)
         assert sum(map(len, pieces)) + len(cleaned.rejects) == cleaned.row_count
         assert all(piece["value"].is_finite().all() and not piece["user_id"].has_nulls() for piece in pieces)
