@@ -19,9 +19,8 @@ def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
     if not ids.count():
         return ids.to_physical()
     known = pl.DataFrame(connection.sql(f"SELECT key, id FROM {role}_keys"))
-    present = ids.unique().drop_nulls()
-    codes = present.to_physical()
-    distinct = pl.DataFrame({"id": present.cast(pl.String), "code": codes})
+    codes = ids.to_physical().to_frame().lazy().unique().drop_nulls().collect().to_series()
+    distinct = pl.DataFrame({"id": codes.cat.to(ids.dtype).cast(pl.String), "code": codes})
     new = distinct.join(known, on="id", how="anti").select("id").sort("id")
     if role == "user":
         new = new.filter(without_forgotten(connection, new["id"]))

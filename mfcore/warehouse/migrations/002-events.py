@@ -26,14 +26,16 @@ CREATE TABLE type_keys (key UINTEGER NOT NULL, id VARCHAR NOT NULL);
 CREATE TABLE event_weights (event_type VARCHAR NOT NULL, weight DOUBLE NOT NULL);
 
 ALTER TABLE keyed_events RENAME TO old_events;
+-- Naming the compression spares DuckDB from trying each kind, which is a fifth of the time that an insert takes.
 CREATE TABLE keyed_events (
-    load INTEGER NOT NULL,
-    user_key UINTEGER NOT NULL,
-    item_key UINTEGER NOT NULL,
-    type_key UINTEGER,
-    value FLOAT,                   -- a rating or a weight; NULL means seen, but not rated
-    time BIGINT,                   -- milliseconds since 1970
-    is_superseded BOOLEAN NOT NULL DEFAULT false  -- by a later rating, or by the same event in another source
+    load INTEGER NOT NULL USING COMPRESSION rle,
+    user_key UINTEGER NOT NULL USING COMPRESSION bitpacking,
+    item_key UINTEGER NOT NULL USING COMPRESSION bitpacking,
+    type_key UINTEGER USING COMPRESSION bitpacking,
+    value FLOAT USING COMPRESSION alp,         -- a rating or a weight; NULL means seen, but not rated
+    time BIGINT USING COMPRESSION bitpacking,  -- milliseconds since 1970
+    -- Superseded by a later rating, or by the same event in another source.
+    is_superseded BOOLEAN NOT NULL DEFAULT false USING COMPRESSION rle
 );
 
 CREATE VIEW events AS
