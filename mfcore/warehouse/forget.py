@@ -9,9 +9,10 @@ from mfcore.warehouse.runs import History
 
 
 def erase(history: History, user_ids: list[str]) -> int:
-    """Remove the users from the events, models and history, and count their events. The caller owns the transaction."""
+    """Remove the users from all that the warehouse holds, and count their events. The caller owns the transaction."""
     connection = history.connection
     removed = forget_users(connection, user_ids)
+    connection.execute("DELETE FROM sent WHERE user_id IN ?::VARCHAR[]", [user_ids])
     for run_id in kept_models(connection):
         model = load_model(connection, run_id)
         if (without := model.without_users(user_ids)) is not model:

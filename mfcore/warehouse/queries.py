@@ -5,7 +5,7 @@ from typing import Any
 import duckdb
 
 from mfcore.errors import InputError
-from mfcore.sql import Connection, is_damage, quoted_text
+from mfcore.sql import Connection, is_damage, quoted_text, table_names
 
 Row = dict[str, Any]
 
@@ -33,12 +33,23 @@ def select(connection: Connection, query: str) -> list[Row]:
     return as_dicts(result.columns, result.fetchall())
 
 
-def user_list(connection: Connection, user_id: str) -> tuple[list[Row], bool]:
+def check_list_name(connection: Connection, name: str) -> None:
+    """Raise InputError unless a list of this name is published."""
+    names = ["main"]
+    if "list_rules" in table_names(connection):  # A file of format 1 is live until the next publish.
+        names = [row["list"] for row in select(connection, "SELECT list FROM list_rules ORDER BY list")]
+    if name not in names:
+        raise InputError(f"No list named {name!r} is published. The lists are: {', '.join(names)}.")
+
+
+def user_list(connection: Connection, user_id: str, name: str = "main") -> tuple[list[Row], bool]:
     """The list, and whether the user is known."""
-    user = quoted_text(user_id)
-    return select(connection, f"FROM recommend({user})"), bool(
-        select(connection, f"SELECT 1 FROM users WHERE user_id = {user}")
-    )
+    user, arguments = quoted_text(user_id), ""
+    if name != "main":
+        check_list_name(connection, name)
+        arguments = f", list := {quoted_text(name)}"
+    is_known = bool(select(connection, f"SELECT 1 FROM users WHERE user_id = {user}"))
+    return select(connection, f"FROM recommend({user}{arguments})"), is_known
 
 
 def similar_items(connection: Connection, item_id: str) -> tuple[list[Row], str]:

@@ -11,10 +11,10 @@ from mfcore.ranking.rules import Rules
 from mfcore.sources.items import read_id_columns
 from mfcore.sql import Connection
 from mfcore.warehouse.keys import without_forgotten
-from mfcore.warehouse.rule_settings import RuleSettings
+from mfcore.warehouse.rule_settings import ListRules, RuleSettings
 
 
-def read_rule_files(settings: RuleSettings, encoding: str) -> Rules:
+def read_rule_files(settings: ListRules, encoding: str) -> Rules:
     def item_ids(path: str) -> pl.Series:
         return read_id_columns(path, encoding, ("item_id",))["item_id"]
 
@@ -24,6 +24,12 @@ def read_rule_files(settings: RuleSettings, encoding: str) -> Rules:
         read_id_columns(settings.exclude, encoding, ("user_id", "item_id")) if settings.exclude else None,
         settings.keep_seen,
     )
+
+
+def check_rule_files(settings: RuleSettings, encoding: str) -> None:
+    """Raise what is wrong with the files of any list."""
+    for rules in settings.rules_by_list().values():
+        read_rule_files(rules, encoding)
 
 
 def idle_rules(settings: RuleSettings, rules: Rules, ratings: Ratings) -> list[str]:
