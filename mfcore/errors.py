@@ -25,5 +25,9 @@ class BusyError(MfrecError):
     """Another program holds the warehouse, or a database server does not answer. Trying again later may work."""
 
 
+class DeliveryError(MfrecError):
+    """The tables are live in the workspace, but did not reach the database that `publish_to` names."""
+
+
 class Cancelled(MfrecError):
     """The run that this work belongs to has ended."""

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
 from mfcore.errors import Cancelled
@@ -75,6 +74,8 @@ class _SingleThreadedBlas:
     def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
+                import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+
                 self._limit = self._controller().limit(limits=1, user_api="blas")
             self._holders += 1
 
@@ -112,6 +113,11 @@ def available_cores() -> int:
     return math.ceil(min(cores, cpu_quota()))
 
 
+def usable_threads(wanted: int) -> int:
+    """0 stands for every available core."""
+    return min(wanted or available_cores(), available_cores())
+
+
 @contextmanager
 def thread_budget(threads: int | Budget = 0) -> Iterator[Budget]:
     """Run the block on this many threads. 0 joins the budget that is open, or else takes every available core.
@@ -121,7 +127,7 @@ def thread_budget(threads: int | Budget = 0) -> Iterator[Budget]:
     if not threads and (budget := _open_budget.get()):
         yield budget
         return
-    budget = threads if isinstance(threads, Budget) else Budget(min(threads or available_cores(), available_cores()))
+    budget = threads if isinstance(threads, Budget) else Budget(usable_threads(threads))
     token = _open_budget.set(budget)
     try:
         with _single_threaded_blas:

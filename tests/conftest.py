@@ -1,4 +1,7 @@
 import os
+import shutil
+import socket
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -53,9 +56,47 @@ def shop(tmp_path, monkeypatch, films, prefect_server):
 
 @pytest.fixture
 def plain_shop(tmp_path, monkeypatch, films):
-    """The same, where `mfrec.run` and its like do their steps as plain calls. With no Prefect, that is quicker."""
-    from support import Shop, launch_plainly
+    """The same with no Prefect server, which is quicker."""
+    from support import Shop
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mfrec.api.launch", launch_plainly)
+    monkeypatch.setattr("mfrec.server.client._configured_server", lambda: "")
+    monkeypatch.delenv("PREFECT_API_URL", raising=False)
     return Shop(tmp_path, *films)
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        yield browser.new_page(viewport={"width": 1400, "height": 1200})
+
+
+@pytest.fixture
+def address():
+    """That of a new PostgreSQL server."""
+    from support import PASSWORD
+
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
+
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(Path(folder, "password"), user)
+        run("initdb", "-U", "shop", "-A", "scram-sha-256", "-E", "UTF8", "--pwfile", "password", "--no-sync")
+        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
+        try:
+            yield f"postgresql://shop:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")

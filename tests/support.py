@@ -13,6 +13,7 @@ import polars as pl
 
 ROOT = Path(__file__).parents[1]
 MFREC = [sys.executable, "-m", "mfrec"]
+PASSWORD = "hunter2hunter2"  # Of the tests' PostgreSQL server.
 QUICK = """sources = ["ratings.csv"]
 items = "items.csv"
 models = ["als"]
@@ -70,20 +71,6 @@ class Shop:
         return subprocess.Popen(
             [*MFREC, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
         )
-
-
-def launch_plainly(request, parameters, display=None):
-    """In place of `mfrec.api.launch`."""
-    from mfcore.warehouse.workspace import Workspace
-    from mfrec import pipeline
-    from mfrec.session import check_workspace, open_session
-    from mfrec.steps import Steps
-
-    work = {"train": pipeline.refresh, "update": pipeline.update, "rollback": pipeline.rollback}[request.kind]
-    workspace = Workspace(request.settings.dir)
-    check_workspace(request)
-    with workspace.turn(), open_session(workspace, request, Steps(display)) as session:
-        return session.result(work(session, *parameters.values()))
 
 
 def command(*words, cwd, **environment):

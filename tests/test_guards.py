@@ -307,8 +307,8 @@ def test_without_its_warehouse_a_workspace_says_what_to_restore(shop, loss):
 def test_starting_again_needs_sources_and_force_and_never_publishes_the_sample(shop):
     mfrec.run()
     (shop.workspace / "warehouse.duckdb").unlink()
-    with pytest.raises(InputError, match=r"missing\.csv"):
-        mfrec.run("missing.csv", force=True)
+    with pytest.raises(InputError, match="stok"):  # Late enough to leave a new, empty warehouse.
+        mfrec.run(item_condition="stok > 0", force=True)
     with pytest.raises(DamageError, match="no record of what is published"):
         mfrec.run(sources=[], items="", force=True)
     assert mfrec.run(force=True)["run_id"] == 3

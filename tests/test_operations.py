@@ -176,7 +176,7 @@ def test_forget_leaves_no_byte_and_nothing_brings_the_user_back(shop):
     assert (
         len(shop.sql("FROM recommend(1)")) == 10 and "Published run 2" in (shop.workspace / "report.html").read_text()
     )
-    assert shop.value("SELECT count(comment) FROM duckdb_tables()") == 11
+    assert shop.value("SELECT count(comment) = count(*) AND count(*) > 10 FROM duckdb_tables()")
     assert person not in mfrec.load().users.values
     mfrec.rollback(1)
     shutil.copy(file, "again.csv")

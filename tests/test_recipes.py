@@ -9,7 +9,7 @@ from support import ROOT, code_blocks
 
 import mfrec
 from mfcore import InputError
-from mfrec.settings import Request
+from mfrec.request import Request
 
 ORDERS, BOOKS, FILMS = code_blocks("docs/recipes.md", "toml")
 

@@ -141,13 +141,11 @@ def test_the_ui_gets_artifacts_and_no_user_id(shop, prefect_server):
     logs = until(
         lambda: (text := str(post(prefect_server, "/logs/filter", logs=only))).count("Published run 1") and text
     )
-    assert {each["key"] for each in artifacts} >= {
-        "data-summary",
-        "leaderboard",
-        "learning-curves",
-        "list-quality",
-        "publish-decision",
-    }
+    cards = {each["key"]: each["data"] for each in artifacts}
+    assert cards.keys() == {"summary", "learning-curves"} and flow["name"] == "run 1 · als"
+    for part in ("Run 1: published", "Leaderboard", "als ★", "250 users", "1 ★ live"):
+        assert part in cards["summary"]
+    assert "The winner is als" in logs and str(shop.published) in logs
     assert "person" not in logs + str(artifacts) + str(flow)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import sqlite3
@@ -44,16 +43,6 @@ def serving(shop, *words, **variables):
     assert (server.returncode, errors) == (0, "")
     until(lambda: not processes_of(shop.folder / "home"), 10)
     assert not (shop.folder / "home/.prefect").exists()
-
-
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        yield browser.new_page(viewport={"width": 1400, "height": 1200})
 
 
 def deployment(api, name):

@@ -1,9 +1,9 @@
-"""mfrec from Python: `run`, `update`, `rollback`, `forget` and `load`. They load on first use, for a quick CLI."""
+"""mfrec from Python: the functions of `mfrec.api`. They load on first use, so that the command line is quick."""
 
 from importlib import import_module
 from typing import Any
 
-__all__ = ["forget", "load", "rollback", "run", "update"]
+__all__ = ["forget", "load", "rollback", "run", "sent", "update"]
 
 
 def __getattr__(name: str) -> Any:

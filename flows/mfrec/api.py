@@ -1,26 +1,30 @@
 """What the commands do, as functions."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mfcore.errors import BusyError, InputError
-from mfcore.ranking.recommender import Recommender
 from mfcore.warehouse.ingest import check_sources, stored
-from mfcore.warehouse.models import load_model
 from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.recovery import finish_last_run, read_history
-from mfcore.warehouse.rules import load_rules, read_rule_files
+from mfcore.warehouse.rule_settings import MAIN
 from mfcore.warehouse.runs import History, Kind
+from mfcore.warehouse.sent import record_sent
 from mfcore.warehouse.transaction import open_history
 from mfcore.warehouse.workspace import Workspace
-from mfrec.forgetting import forget_users
-from mfrec.server.client import connected
-from mfrec.session import check_workspace
-from mfrec.settings import Request
-from mfrec.steps import Display
+from mfrec.alerts import Alerts
+from mfrec.request import Request
+from mfrec.running import perform, turn
+from mfrec.server.client import connected, find_server
+from mfrec.session import check_workspace, open_session
+from mfrec.steps import Display, Steps
+
+if TYPE_CHECKING:  # What loads Numba is imported where it is used, as an update with nothing new does without.
+    from mfcore.ranking.recommender import Recommender
 
 
 def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bool = True, **settings: Any) -> dict:
@@ -28,29 +32,42 @@ def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bo
 
     A source is a path, an address, a Polars or pandas frame, or a dict of frames by name.
     """
-    return launch(_request("train", sources, settings, config, force), {"retrain": retrain})
+    return launch("train", *_split(sources, settings), config=config, force=force, retrain=retrain)
 
 
 def update(*sources: Any, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
     """Fold new ratings into the live model and publish, as `mfrec update`."""
-    return launch(_request("update", sources, settings, config, force), {})
+    return launch("update", *_split(sources, settings), config=config, force=force)
 
 
 def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
     """Publish an earlier run's model, as `mfrec rollback`."""
-    return launch(_request("rollback", (), settings, config, force), {"run": run})
+    return launch("rollback", settings, {}, config=config, force=force, run=run)
 
 
 def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> int:
     """Erase these users, as `mfrec forget`, and count their events."""
+    from mfrec.forgetting import forget_users
+
     if not user_ids:
         raise InputError("Name at least one user to forget.")
-    with _opened(Request(settings, config)) as history:
-        return forget_users(history, [str(user_id) for user_id in user_ids])
+    request = Request(settings, config, "forget")
+    with _opened(request) as history:
+        destination = request.resolve(history.earlier_settings()).options.publish_to
+        return forget_users(history, [str(user_id) for user_id in user_ids], destination)
 
 
-def load(*, config: str | Path = "", **settings: Any) -> Recommender:
+def sent(name: str = MAIN, *, config: str | Path = "", **settings: Any) -> dict:
+    """Record a list, as it is published now, as shown to its users, as `mfrec sent`."""
+    with _opened(Request(settings, config, "update")) as history:
+        return record_sent(history.workspace, history.connection, name)
+
+
+def load(*, config: str | Path = "", **settings: Any) -> "Recommender":
     """The live recommender, with the stored ratings folded in and under today's rules."""
+    from mfcore.warehouse.models import load_model
+    from mfcore.warehouse.rules import load_rules
+
     request = Request(settings, config, "update")
     with _opened(request) as history:
         if not (training := history.live_training()):
@@ -63,14 +80,15 @@ def load(*, config: str | Path = "", **settings: Any) -> Recommender:
 
 @contextmanager
 def _opened(request: Request) -> Iterator[History]:
-    workspace = Workspace(request.settings.dir)
+    workspace = Workspace(request.options.dir)
     check_new_folder(workspace)
     workspace.require()
     with workspace.turn(), open_history(workspace) as history:
         yield history
 
 
-def _request(kind: Kind, sources: tuple, settings: dict[str, Any], config: str | Path, force: bool) -> Request:
+def _split(sources: tuple, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings with the paths and addresses among these sources, and the frames by name."""
     paths = []
     frames: dict[str, Any] = {}
     for source in sources:
@@ -80,30 +98,41 @@ def _request(kind: Kind, sources: tuple, settings: dict[str, Any], config: str |
             frames.update(source)
         else:
             frames[str(len(frames) + 1)] = source
-    return Request(settings | ({"sources": paths} if paths else {}), config, kind, force, frames)
+    return settings | ({"sources": paths} if paths else {}), frames
 
 
-def launch(request: Request, parameters: dict[str, Any], display: Display | None = None) -> dict:
-    """Run the request's flow in this process."""
-    _check_early(request)
-    if display:
-        display.advance("Start Prefect", 0)
-    with connected(Workspace(request.settings.dir)) as has_ui:
-        from mfrec import flows
+def launch(
+    kind: Kind,
+    passed: dict[str, Any],
+    frames: dict[str, Any],
+    *,
+    config: str | Path,
+    force: bool,
+    display: Display | None = None,
+    **parameters: Any,
+) -> dict:
+    """Run in this process: as a Prefect flow if there is a server to show it, and as plain calls if there is none."""
+    alerts = Alerts.of(passed, config, display.say if display else warnings.warn)
+    with alerts.watching(kind):
+        request = Request(passed, config, kind, force, frames)
+        _check_early(request)
+        workspace = Workspace(request.options.dir)
+        if url := find_server(workspace):
+            with connected(url):
+                from mfrec.flows import run_here
 
-        if display:
-            display.advance("Start Prefect", 1)
-        flow = flows.FLOWS[request.kind]
-        token = flows.local_caller.set(flows.Caller(request, display, has_ui))
-        try:
-            return flow(config=str(request.config or ""), force=request.force, settings=request.public(), **parameters)
-        finally:
-            flows.local_caller.reset(token)
+                result = run_here(request, parameters, display)
+        else:
+            steps = Steps(display)
+            with turn(workspace, steps), open_session(workspace, request, steps) as session:
+                result = session.result(perform(session, **parameters))
+    alerts.succeeded(kind, result["note"])
+    return result
 
 
 def _check_early(request: Request) -> None:
-    """Spare people the wait for Prefect when their input is plainly wrong."""
-    workspace = Workspace(request.settings.dir)
+    """Spare people the wait for Prefect, or for a long load, when their input is plainly wrong."""
+    workspace = Workspace(request.options.dir)
     check_workspace(request)
     finish_last_run(workspace)
     earlier = {}
@@ -113,8 +142,11 @@ def _check_early(request: Request) -> None:
         except BusyError:
             return  # The run checks all this again when its turn comes.
     resolved = request.resolve(earlier)
-    settings = resolved.settings
+    options = resolved.options
     if request.kind != "rollback":
-        check_sources(settings)
-    with resolved.explaining_rules():
-        read_rule_files(settings, settings.encoding)
+        check_sources(options)
+    if request.kind == "train":
+        from mfcore.warehouse.rules import check_rule_files
+
+        with resolved.explaining_rules():
+            check_rule_files(options, options.encoding)

@@ -82,7 +82,6 @@ def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
     write_report(session.history, refused, staged.database, staged.report)
     session.transaction.abort(refused)
     swap_in(staged.report, session.workspace.report)
-    session.steps.show(refused)
     raise AuditError(note)
 
 

@@ -36,4 +36,7 @@ def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_path = isinstance(value, str | Path) and value and "://" not in str(value)
         return str(folder / Path(value).expanduser()) if is_path else value
 
-    return settings | {name: absolute(settings[name]) for name in PATH_SETTINGS if name in settings}
+    paths = {name: absolute(settings[name]) for name in PATH_SETTINGS if name in settings}
+    if isinstance(lists := settings.get("lists"), dict):
+        paths["lists"] = {name: anchored(own, folder) if isinstance(own, dict) else own for name, own in lists.items()}
+    return settings | paths

@@ -3,110 +3,154 @@
 import json
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from inspect import getdoc
 from typing import Any
 
-from prefect import flow
-from prefect.states import Completed
+from httpx import HTTPError
+from prefect import flow, get_run_logger
+from prefect.exceptions import TerminationSignal
+from prefect.states import Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from mfcore.warehouse.runs import Kind, Run
+from mfcore.errors import MfrecError
+from mfcore.warehouse.recovery import copy_of_history
+from mfcore.warehouse.runs import Kind
 from mfcore.warehouse.workspace import Workspace
-from mfrec import pipeline
-from mfrec.server.flow_runs import is_overtaken, mark_killed_runs, sign_of_life
+from mfrec.alerts import Alerts
+from mfrec.request import Request
+from mfrec.running import perform, turn
+from mfrec.server.artifacts import show_run
+from mfrec.server.flow_runs import is_cancelled, is_overtaken, label, mark_killed_runs, sign_of_life
+from mfrec.server.forms import SERVED, Form, RefreshForm, RollbackForm, UpdateForm, read_form, without_flags
+from mfrec.server.kept_models import show_on_work_pools
 from mfrec.server.tasks import TaskSteps
 from mfrec.session import Session, check_workspace, open_session
-from mfrec.settings import SERVED_SETTINGS, TRAINERS, Request, Settings, merged
 from mfrec.steps import Display
 
-
-@dataclass(frozen=True)
-class Caller:
-    """What a call from this process brings that must not be a flow parameter, as Prefect stores those."""
-
-    request: Request
-    display: Display | None = None
-    has_ui: bool = True
-
-
-local_caller: ContextVar[Caller | None] = ContextVar("local_caller", default=None)
-# A plain {} and not Settings(), which the form would show, and submit, as a value for every field.
+# What a call from this process brings that must not be a flow parameter, as Prefect stores those.
+_local_call: ContextVar[tuple[Request, Display | None] | None] = ContextVar("local_call", default=None)
+# A plain {} and not a form, which the UI would show, and submit, as a value for every field.
 NOTHING: Any = {}
+MOST_TASKS_AT_ONCE = 64  # More than there are models. The thread budget decides how many of them compute.
 
 
-def _flow(name: str) -> Any:
-    return flow(
-        name=name,
-        flow_run_name=lambda: f"{name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC",
-        task_runner=ThreadPoolTaskRunner(len(TRAINERS)),
-        persist_result=False,
-    )
+def _flow(function: Callable[..., Any]) -> Any:
+    description = (getdoc(function) or "").partition("\n\nArgs:")[0]
+    runner: Any = ThreadPoolTaskRunner(MOST_TASKS_AT_ONCE)
+    return flow(description=description, task_runner=runner, persist_result=False)(function)
 
 
-@_flow("refresh")
-def refresh(config: str = "", retrain: bool = False, force: bool = False, settings: Settings = NOTHING) -> Any:
+@_flow
+def refresh(retrain: bool = False, force: bool = False, settings: RefreshForm = NOTHING, config: str = "") -> Any:
     """Load the sources, train the candidates, and publish the winner's lists.
 
     Args:
-        config: The settings file, which is read anew for each run.
         retrain: Train even if nothing has changed since the last training.
         force: Publish even if the audit fails.
-        settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
+        settings: In place of the settings file's. A field that you leave empty changes nothing.
+        config: The settings file, which is read anew for each run.
     """
-    return _perform("train", config, settings, force, lambda session: pipeline.refresh(session, retrain))
+    return _run("train", config, settings, force, retrain=retrain)
 
 
-@_flow("update")
-def update(config: str = "", force: bool = False, settings: Settings = NOTHING) -> Any:
+@_flow
+def update(force: bool = False, settings: UpdateForm = NOTHING, config: str = "") -> Any:
     """Load the sources, fold what is new into the live model, and publish its lists. No training.
 
     Args:
-        config: The settings file, which is read anew for each run.
         force: Publish even if nothing has changed, or the audit fails.
-        settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
+        settings: In place of the settings file's. A field that you leave empty changes nothing.
+        config: The settings file, which is read anew for each run.
     """
-    return _perform("update", config, settings, force, pipeline.update)
+    return _run("update", config, settings, force)
 
 
-@_flow("rollback")
-def rollback(run: int = 0, config: str = "", force: bool = False, settings: Settings = NOTHING) -> Any:
+@_flow
+def rollback(run: int = 0, force: bool = False, settings: RollbackForm = NOTHING, config: str = "") -> Any:
     """Publish an earlier run's model, under today's ratings and rules.
 
     Args:
-        run: The run to go back to, as `mfrec runs` numbers them. 0 is the model before the live one.
-        config: The settings file, which is read anew for each run.
+        run: The run to go back to. 0 is the model before the live one.
         force: Publish even if the audit fails.
-        settings: For this run, in place of the file's. A field that you leave empty keeps the file's value.
+        settings: In place of the settings file's. A field that you leave empty changes nothing.
+        config: The settings file, which is read anew for each run.
     """
-    return _perform("rollback", config, settings, force, lambda session: pipeline.rollback(session, run))
+    return _run("rollback", config, settings, force, run=run)
 
 
-FLOWS: dict[Kind, Any] = {"train": refresh, "update": update, "rollback": rollback}
+def run_here(request: Request, parameters: dict[str, Any], display: Display | None) -> dict[str, Any]:
+    """Run the request's flow in this process."""
+    chosen = {"train": refresh, "update": update, "rollback": rollback}[request.kind]
+    token = _local_call.set((request, display))
+    try:
+        return chosen(config=str(request.config or ""), force=request.force, settings=request.public(), **parameters)
+    finally:
+        _local_call.reset(token)
 
 
-def _perform(kind: Kind, config: str, form: Settings, force: bool, work: Callable[[Session], Run]) -> Any:
-    """Do the work once the workspace is free, and return the run's result."""
-    if not (caller := local_caller.get()):
-        served = json.loads(os.environ.get(SERVED_SETTINGS, "{}"))
-        passed = merged(served, Settings.model_validate(form).model_dump(exclude_unset=True))
-        caller = Caller(Request(passed, config, kind, force))
-    request = caller.request
-    steps = TaskSteps(caller.display, caller.has_ui, is_unattended=local_caller.get() is None)
-    workspace = Workspace(request.settings.dir)
-    skipped: Any = Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
+def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: Any) -> Any:
+    """The flow's final state. An error whose message says it all is logged once, with no traceback."""
+    try:
+        if local_call := _local_call.get():
+            request, display = local_call
+            result = _take_turn(request, TaskSteps(display, is_unattended=False), parameters)
+        else:
+            result = _run_unattended(kind, config, form, force, parameters)
+    except MfrecError as error:
+        return Failed(message=without_flags(str(error)), data=error)
+    if result is None:
+        return Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
+    winner = f" The winner is {result['winner']}." if result["kind"] == "train" else ""
+    get_run_logger().info("Tables: %s\nReport: %s", result["published"], result["report"])
+    return Completed(message=result["note"] + winner, data=result)
+
+
+def _run_unattended(
+    kind: Kind, config: str, form: Form | dict, force: bool, parameters: dict[str, Any]
+) -> dict[str, Any] | None:
+    served = json.loads(os.environ.get(SERVED, "{}"))
+    given = form if isinstance(form, dict) else form.model_dump(exclude_unset=True)
+    alerts = Alerts.of(given | served.get("passed", {}), config, get_run_logger().warning, fallback=served)
+    try:
+        with alerts.watching(kind):
+            request = Request(read_form(given, kind, served), config, kind, force)
+            result = _take_turn(request, TaskSteps(None, is_unattended=True), parameters)
+    except (TerminationSignal, KeyboardInterrupt):
+        if alerts.addresses and not is_cancelled():
+            alerts.crashed(kind, "Its process was stopped by a signal.")
+        raise
+    if result:
+        alerts.succeeded(kind, result["note"])
+    return result
+
+
+def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -> dict[str, Any] | None:
+    """Do the work once the workspace is free. None if a later run of the same schedule is due by then."""
     if is_overtaken():
-        return skipped
+        return None
+    workspace = Workspace(request.options.dir)
     check_workspace(request)
     workspace.create()
-    with ExitStack() as stack:
-        if caller.has_ui:
-            mark_killed_runs(workspace)
-            stack.enter_context(sign_of_life(workspace))
-        stack.enter_context(workspace.turn(lambda: steps.say("Waiting for another run on this workspace to finish.")))
+    mark_killed_runs(workspace)
+    with sign_of_life(workspace), turn(workspace, steps):
         if is_overtaken():
-            return skipped
-        with open_session(workspace, request, steps) as session:
-            return session.result(work(session))
+            return None
+        session = None
+        try:
+            with steps, open_session(workspace, request, steps) as session:
+                return session.result(perform(session, **parameters))
+        finally:
+            if session:
+                with suppress(HTTPError):  # The run has ended as it has, whether or not the UI hears of it.
+                    _show_outcome(session)
+
+
+def _show_outcome(session: Session) -> None:
+    run, history = session.history.get(session.transaction.run.run_id), copy_of_history(session.workspace)
+    if run and history and run.status != "interrupted":
+        label(run)
+        show_run(run, session.workspace, history["runs"])
+        if run.status == "published" and session.request.config:
+            show_on_work_pools(str(session.request.config), history["runs"])

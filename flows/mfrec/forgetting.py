@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
+from mfcore.errors import DeliveryError
 from mfcore.sources.values import both_spellings
 from mfcore.warehouse.forget import erase
 from mfcore.warehouse.publish import withdraw
 from mfcore.warehouse.runs import History
-from mfcore.warehouse.transaction import transaction
+from mfcore.warehouse.transaction import settle, transaction
 from mfrec.report import write_report
+from mfrec.running import deliver_run
+from mfrec.steps import Steps
 
 
-def forget_users(history: History, user_ids: list[str]) -> int:
-    """Count their events. It reads no source and no rule, so nothing outside the workspace can stop it."""
+def forget_users(history: History, user_ids: list[str], destination: str) -> int:
+    """Count their events. It reads no source and no rule, so nothing outside can stop the erasure here."""
     with transaction(history, "forget") as current:
         staged, live = current.staged, history.live()
         spellings = both_spellings(user_ids)
@@ -26,5 +29,12 @@ def forget_users(history: History, user_ids: list[str]) -> int:
             # Whatever is left of the published files may hold the users, and cannot be edited.
             withdraw(history.workspace)
             note += " No published tables could be read. `mfrec update` makes them again." if live else ""
-        current.commit(replace(current.run, status="done", note=note))
+        done = current.commit(replace(current.run, status="done", note=note))
+    if destination and live:
+        settle(history)
+        try:
+            deliver_run(history, done, destination, Steps())
+        except DeliveryError as error:
+            state = "The users are erased from the workspace, but not yet from PostgreSQL."
+            raise DeliveryError(f"{state} {error}") from None
     return removed

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from mfcore.data.dataset import Dataset
-from mfcore.evaluation.audit import DataSummary
+from mfcore.data.summary import DataSummary
 from mfcore.ranking.rules import Rules
-from mfcore.threads import Progress
-from mfcore.warehouse.ingest import Loaded, ingest, stored
+from mfcore.warehouse.ingest import Loaded, stored
+from mfcore.warehouse.loading import Load
 from mfcore.warehouse.rules import idle_rules, load_rules, rules_digest
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import FORMAT_VERSION
@@ -32,19 +32,11 @@ class Inputs:
         return hashlib.sha256(f"{self.key} {training.run_id}".encode()).hexdigest()
 
 
-def read_inputs(session: Session) -> Inputs:
-    """A rollback reads no source."""
+def read_inputs(session: Session, load: Load) -> Inputs:
+    """`load` is what this run has just stored."""
     settings, steps, connection = session.settings, session.steps, session.connection
     sharding = session.sharding()
-
-    def load(progress: Progress) -> Loaded:
-        session.transaction.restart()  # This may be a second try, after a database did not answer.
-        return ingest(connection, settings, session.request.frames, progress, sharding)
-
-    if session.request.kind == "rollback":
-        loaded = steps.run("Read the ratings", lambda _: stored(connection, settings, sharding))
-    else:
-        loaded = steps.run("Ingest", load)
+    loaded = steps.run("Read the ratings", lambda _: stored(connection, settings, sharding, load))
     catalogue = loaded.dataset.catalogue
     assert catalogue is not None  # The warehouse always has one, if only an empty one.
     with session.resolved.explaining_rules():

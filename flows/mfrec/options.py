@@ -1,9 +1,12 @@
 """The settings that have a command-line option. This imports nothing heavy, because `--help` needs it."""
 
-from pydantic import Field
+from importlib.util import find_spec
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator
 
 from mfcore.options import Options
-from mfcore.sources.settings import SourceSettings, Text
+from mfcore.sources.settings import SourceSettings, Text, Texts, without_password
 from mfcore.training_options import TrainingOptions
 from mfcore.warehouse.rule_settings import RuleSettings
 from mfrec.config import DEFAULT_DIR
@@ -18,6 +21,27 @@ class PublishingOptions(Options):
     """The threads that all tasks share. 0 is every core that the process may use, within any CPU quota."""
     keep_models: int = Field(default=5, ge=1)
     """How many trainings are kept for rollback."""
+
+
+class DeliveryOptions(Options):
+    publish_to: str = ""
+    """A postgresql:// address. Each run copies the lists, similar items and fallbacks into that database."""
+    notify: Texts = Field(default=[])
+    """Apprise addresses that are told when a run fails, and when runs work again."""
+
+    @field_validator("publish_to")
+    @classmethod
+    def _check_destination(cls, address: str) -> str:
+        if address and not address.startswith(("postgresql://", "postgres://")):
+            raise ValueError("should be an address such as postgresql://app@host/shop")
+        if address and not find_spec("psycopg"):
+            raise ValueError("needs a driver. Install it with pip install 'psycopg[binary]'")
+        return address
+
+    @field_validator("notify")
+    @classmethod
+    def _drop_empty(cls, addresses: list[str]) -> list[str]:
+        return [address for address in addresses if address]
 
 
 class ClusterOptions(Options):
@@ -38,6 +62,22 @@ class ScheduleOptions(Options):
     """Put before the deployments' names, so that several workspaces can share a Prefect server."""
 
 
-# Pydantic lists the last base's fields first, and the form keeps that order.
-class AllOptions(ScheduleOptions, ClusterOptions, RuleSettings, SourceSettings, TrainingOptions, PublishingOptions):
-    pass
+class AllOptions(
+    ScheduleOptions, ClusterOptions, DeliveryOptions, RuleSettings, SourceSettings, TrainingOptions, PublishingOptions
+):
+    def public(self, **dump_options: Any) -> dict[str, Any]:
+        """As plain data with no secret, to be shown or stored. A token can be anywhere in an address of `notify`."""
+        dump = self.model_dump(mode="json", exclude={"notify"}, **dump_options)
+        if "sources" in dump:
+            dump["sources"] = [without_password(source) for source in dump["sources"]]
+        return dump | {name: without_password(dump[name]) for name in ("items", "publish_to") if name in dump}
+
+
+class RunOptions(AllOptions):
+    """The options, with the trainers' sections as they were given. `Settings` checks those."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        return self.model_extra or {}

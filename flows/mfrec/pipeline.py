@@ -1,15 +1,13 @@
-"""A run, from top to bottom.
+"""The heavy middle of a run: train or fold in -> make lists -> audit -> commit and publish.
 
-    resolve settings -> read sources -> train or fold in -> make lists -> audit -> commit and publish
-
-The session brings the settings and an open transaction. Nothing that a run reads or makes lasts before its commit.
+`running` has stored the sources by now, in a transaction that is still open. Nothing lasts before its commit.
 """
 
 from dataclasses import replace
 from functools import partial
 
-from mfcore.errors import InputError
 from mfcore.ranking.recommender import Recommender
+from mfcore.warehouse.loading import Load
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import is_intact
 from mfcore.warehouse.runs import Run
@@ -22,10 +20,10 @@ from mfrec.tables import list_tables, run_tables
 from mfrec.training import Training
 
 
-def refresh(session: Session, retrain: bool) -> Run:
+def refresh(session: Session, load: Load, retrain: bool) -> Run:
     """Train and publish. Without `retrain`, a training that would see nothing new is an update instead."""
     settings, steps, history = session.settings, session.steps, session.history
-    inputs = read_inputs(session)
+    inputs = read_inputs(session, load)
     key = settings.training_key(inputs.ratings_key)
     last, live = history.last_training(), history.live_training()
     if last and live and not retrain:
@@ -41,19 +39,9 @@ def refresh(session: Session, retrain: bool) -> Run:
     return _publish(session, run, inputs, training=run, trained=model, model=model)
 
 
-def update(session: Session) -> Run:
-    """Fold what is new into the live model, and publish."""
-    live = session.history.live_training()
-    if live is None or (live.data.is_sample and session.request.has_sources):
-        raise InputError("There is no model of these ratings to update yet. Train one with `mfrec run`, or refresh.")
-    inputs = read_inputs(session)
-    return _reuse(session, inputs.run, inputs, live)
-
-
-def rollback(session: Session, run_id: int) -> Run:
-    """Publish an earlier model under the stored ratings."""
-    training = session.history.to_restore(run_id)
-    inputs = read_inputs(session)
+def republish(session: Session, load: Load, training: Run) -> Run:
+    """Fold the stored ratings into a kept model, and publish. This serves both an update and a rollback."""
+    inputs = read_inputs(session, load)
     return _reuse(session, inputs.run, inputs, training)
 
 
@@ -65,8 +53,7 @@ def _reuse(session: Session, run: Run, inputs: Inputs, training: Run) -> Run:
     live = session.history.live()
     is_same = live and live.listing_key == inputs.listing_key(training) and not session.request.force
     if live and is_same and is_intact(session.workspace, live.run_id):
-        note = f"Nothing has changed since run {live.run_id}, so its tables stay."
-        return _commit(session, _record(session, replace(run, status="unchanged", note=note)))
+        return session.commit_unchanged(run, live)
 
     trained = load_model(session.connection, training.run_id)
     model = session.steps.run("Fold in", lambda _: trained.fold_in(inputs.dataset))
@@ -93,21 +80,8 @@ def _publish(
     published = replace(run, status="published", note=note, listing_key=key, was_forced=verdict.was_forced)
     if training is run:
         save_model(session.connection, run.run_id, model)
-    _record(session, published)
+    session.record(published)
     steps.run("Report", lambda _: write_report(session.history, published, staged.database, staged.report))
-    return _commit(session, published)
-
-
-def _record(session: Session, run: Run) -> Run:
-    session.history.save(run)
-    session.history.prune(session.settings.keep_models)
-    return run
-
-
-def _commit(session: Session, run: Run) -> Run:
-    """From here on the run has happened: if it is cut off now, the next command makes its files live."""
-    committed = session.steps.run("Commit", lambda _: session.transaction.commit(run))
-    if committed.status == "published":
-        session.steps.run("Publish", lambda _: settle(session.history))
-    session.steps.show(committed)
+    committed = session.commit(published)
+    steps.run("Publish", lambda _: settle(session.history))
     return committed

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from mfcore.sql import Connection
-from mfcore.threads import thread_budget
+from mfcore.threads import usable_threads
 from mfcore.warehouse.ownership import check_new_folder
-from mfcore.warehouse.ratings import Sharding
 from mfcore.warehouse.runs import History, Run
 from mfcore.warehouse.transaction import Transaction, open_history, transaction
 from mfcore.warehouse.workspace import Workspace
 from mfrec.dask_cluster import open_cluster
-from mfrec.settings import Request, Resolved, Settings
+from mfrec.request import Request, Resolved
 from mfrec.steps import Steps
 
 if TYPE_CHECKING:
     from mfcore.cluster import Cluster
+    from mfcore.warehouse.ratings import Sharding
+    from mfrec.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Session:
     cluster: Callable[[], "Cluster"]  # Connects when it is first called.
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> "Settings":
         return self.resolved.settings
 
     @property
@@ -42,9 +43,24 @@ class Session:
     def connection(self) -> Connection:
         return self.history.connection
 
-    def sharding(self) -> Sharding | None:
+    def sharding(self) -> "Sharding | None":
+        from mfcore.warehouse.ratings import Sharding
+
         count = self.settings.shards
         return Sharding(count, self.cluster(), self.workspace.scratch / "shards") if count else None
+
+    def record(self, run: Run) -> None:
+        self.history.save(run)
+        self.history.prune(self.resolved.options.keep_models)
+
+    def commit(self, run: Run) -> Run:
+        """From here on the run has happened: if it is cut off now, the next command makes its files live."""
+        return self.steps.run("Commit", lambda _: self.transaction.commit(run))
+
+    def commit_unchanged(self, run: Run, live: Run) -> Run:
+        run = replace(run, status="unchanged", note=f"Nothing has changed since run {live.run_id}, so its tables stay.")
+        self.record(run)
+        return self.commit(run)
 
     def result(self, run: Run) -> dict[str, Any]:
         """What `--json` prints."""
@@ -57,17 +73,18 @@ class Session:
 @contextmanager
 def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterator[Session]:
     """Open the warehouse, resolve the settings, and begin the run's transaction. Take a turn first."""
-    with thread_budget(request.settings.threads) as budget, ExitStack() as stack:
-        history = steps.run("Open", lambda _: stack.enter_context(open_history(workspace, budget.threads)))
+    threads = usable_threads(request.options.threads)
+    with ExitStack() as stack:
+        history = steps.run("Open", lambda _: stack.enter_context(open_history(workspace, threads)))
         if workspace.has_published() and not history.live() and not request.may_start_again:
             raise workspace.lost_warehouse("has no record of what is published")
         current = stack.enter_context(transaction(history, request.kind))
         resolved = request.resolve(history.earlier_settings())
-        settings = resolved.settings
+        options = resolved.options
 
         @cache
         def cluster() -> "Cluster":
-            opener = partial(open_cluster, settings.dask, budget.threads, bool(settings.shards), workspace.scratch)
+            opener = partial(open_cluster, options.dask, threads, bool(options.shards), workspace.scratch)
             return steps.run("Connect to Dask", lambda _: stack.enter_context(opener()))
 
         yield Session(request, resolved, steps, history, current, cluster)
@@ -75,7 +92,7 @@ def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterat
 
 def check_workspace(request: Request) -> None:
     """Only a training makes a workspace, and it replaces a lost warehouse only when told to."""
-    workspace = Workspace(request.settings.dir)
+    workspace = Workspace(request.options.dir)
     check_new_folder(workspace)
     if request.kind != "train" or (workspace.has_published() and not request.may_start_again):
         workspace.require()

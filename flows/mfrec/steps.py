@@ -7,7 +7,6 @@ from typing import Any, Protocol, TypeVar
 
 from mfcore.sql import interruptible
 from mfcore.threads import Progress
-from mfcore.warehouse.runs import Run
 
 Result = TypeVar("Result")
 Work = Callable[[Progress], Result]
@@ -29,9 +28,6 @@ class Steps:
     def say(self, text: str) -> None:
         if self.display:
             self.display.say(text)
-
-    def show(self, run: Run) -> None:
-        """Keep a run's figures and outcome where people will look for them. Here, the caller gets them anyway."""
 
     def run(self, name: str, work: Work[Result]) -> Result:
         self._advance(name, 0.0)

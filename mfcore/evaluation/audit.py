@@ -1,12 +1,12 @@
 """The checks on data and scores before they go live. Each returns what it found wrong."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mfcore.data.ids import UNKNOWN
+from mfcore.data.summary import DataSummary
 from mfcore.models.factor_model import FactorModel
 
 Scores = dict[str, Any]
@@ -19,24 +19,6 @@ COLLAPSED_SHARE, COLLAPSED_RMSE = 0.5, 1.25
 WIDER_SCALE = 1.5
 # Fewer ratings than this show neither the whole scale nor a model's usual error.
 ENOUGH_RATINGS = 100
-
-
-@dataclass(frozen=True)
-class DataSummary:
-    """What a run read. All is empty for a run that did not get so far."""
-
-    ratings: int = 0
-    users: int = 0
-    items: int = 0
-    catalogue_items: int = 0
-    scale: list[float] | None = None  # The lowest and the highest rating.
-    implicit: bool = False
-    is_sample: bool = False
-    added: int = 0
-    removed: int = 0
-    rejected: int = 0
-    filtered: int = 0
-    notes: list[str] = field(default_factory=list)
 
 
 def audit_data(new: DataSummary, old: DataSummary) -> list[str]:

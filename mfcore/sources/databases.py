@@ -3,6 +3,8 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ import duckdb
 import polars as pl
 
 from mfcore.errors import BusyError, InputError
+from mfcore.postgres import connected, limit_lock_waits
 from mfcore.sources.find import Source
 from mfcore.sources.table import HEAD_ROWS, Hints, Reader, Table, distinct_names, numbered
 from mfcore.sources.values import bytes_as_text
@@ -18,12 +21,6 @@ from mfcore.sql import connect, quoted_name
 PIECE_ROWS = 1_000_000
 LOCK_WAIT_SECONDS = 30
 _UNCONVERTED = "a cell cannot be converted as the query asks"  # The database's own message would quote the cell.
-# Failures of PostgreSQL that pass: by SQLSTATE, and by their words where connecting gives no code.
-_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
-_PASSING_WORDS = (
-    *("Connection refused", "timeout expired", "the database system is", "too many", "connection slots"),
-    *("server closed the connection", "terminating connection", "Connection reset", "Temporary failure"),
-)
 
 
 class Database(NamedTuple):
@@ -121,10 +118,8 @@ def _sqlite(source: Source, uri: str) -> Iterator[Database]:
 
 @contextmanager
 def _postgres(source: Source) -> Iterator[Database]:
-    try:
-        import psycopg
-    except ImportError:
-        raise InputError("Reading PostgreSQL needs a driver: pip install 'psycopg[binary]'.") from None
+    if not find_spec("psycopg"):
+        raise InputError("Reading PostgreSQL needs a driver: pip install 'psycopg[binary]'.")
 
     def read(query: str) -> Iterator[pl.DataFrame]:
         with connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
@@ -137,25 +132,13 @@ def _postgres(source: Source) -> Iterator[Database]:
         SELECT table_schema::text, table_name::text FROM information_schema.tables
         WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
         UNION ALL SELECT schemaname, matviewname FROM pg_matviews"""
-    try:
-        with psycopg.connect(source.address, connect_timeout=15, client_encoding="utf8") as connection:
-            connection.read_only = True
-            connection.execute("SET DateStyle = ISO")
-            connection.execute(
-                "SELECT set_config('lock_timeout', %s, false) WHERE current_setting('lock_timeout') = '0'",
-                [f"{LOCK_WAIT_SECONDS}s"],
-            )
-            yield Database(
-                lambda: connection.execute(tables).fetchall(),
-                lambda query: [column.name for column in connection.execute(query).description or []],
-                read,
-                "{0}",
-            )
-    except psycopg.Error as error:
-        state, cause = error.sqlstate or "", str(error).splitlines()[0]
-        # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
-        is_garbled = source.address.count("@") > 1 or "/" in source.address.partition("://")[2].rpartition("@")[0]
-        is_passing = state.startswith(_PASSING_STATES) if state else any(words in cause for words in _PASSING_WORDS)
-        if not state and (is_garbled or not isinstance(error, psycopg.OperationalError)):
-            cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
-        raise _failure(source, _UNCONVERTED if state.startswith("22") else cause, is_passing) from None
+    with connected(source.address, partial(_failure, source), _UNCONVERTED) as connection:
+        connection.read_only = True
+        connection.execute("SET DateStyle = ISO")
+        limit_lock_waits(connection, LOCK_WAIT_SECONDS)
+        yield Database(
+            lambda: connection.execute(tables).fetchall(),
+            lambda query: [column.name for column in connection.execute(query).description or []],
+            read,
+            "{0}",
+        )

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from mfcore.warehouse.keys import forget_users
-from mfcore.warehouse.models import kept_models, load_model, save_model
-from mfcore.warehouse.runs import History
+from mfcore.warehouse.models import load_model, save_model
+from mfcore.warehouse.runs import History, kept_models
 
 
 def erase(history: History, user_ids: list[str]) -> int:

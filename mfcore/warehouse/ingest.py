@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mfcore.data.dataset import Dataset
-from mfcore.data.sample import sample
 from mfcore.errors import InputError
 from mfcore.sources.columns import choose_columns
 from mfcore.sources.find import Source, find_sources
@@ -21,16 +19,20 @@ from mfcore.threads import Progress
 from mfcore.warehouse.event_types import store_weights
 from mfcore.warehouse.items import clear_items, items_digest, store_items
 from mfcore.warehouse.ledger import SAMPLE, read_ledger, versions
-from mfcore.warehouse.loading import load_sources
-from mfcore.warehouse.ratings import Sharding, dataset_digest, load_dataset
+from mfcore.warehouse.loading import Load, load_sources
 from mfcore.warehouse.workspace import spilling
 
+if TYPE_CHECKING:  # These load Numba, which storing the sources does not need.
+    from mfcore.data.dataset import Dataset
+    from mfcore.warehouse.ratings import Sharding
+
 MIN_RATINGS = 10
+NO_LOAD = Load([], added=0, removed=0, rejected=0, filtered=0)
 
 
 @dataclass(frozen=True)
 class Loaded:
-    dataset: Dataset
+    dataset: "Dataset"
     is_sample: bool
     ratings_key: str
     items_key: str
@@ -61,9 +63,16 @@ def ingest(
     settings: SourceSettings,
     frames: Mapping[str, Any] = MappingProxyType({}),
     progress: Progress = lambda share: None,
-    sharding: Sharding | None = None,
+    sharding: "Sharding | None" = None,
 ) -> Loaded:
-    """Load the sources and frames. The caller owns the transaction."""
+    """Store the sources and frames, and read all that is then stored. The caller owns the transaction."""
+    return stored(connection, settings, sharding, store_sources(connection, settings, frames, progress))
+
+
+def store_sources(
+    connection: Connection, settings: SourceSettings, frames: Mapping[str, Any], progress: Progress
+) -> Load:
+    """Bring the warehouse in line with the sources, the frames and the items. The caller owns the transaction."""
     sources = _sources_of(settings) + [Source(f"frame {name}", frame=frame) for name, frame in frames.items()]
     catalogue = read_catalogue(settings) if settings.items else None
     ledger = read_ledger(connection)
@@ -73,6 +82,8 @@ def ingest(
             raise InputError("There is an items file, but no ratings. Name a source too.")
         settings = SourceSettings()
         if not ledger:
+            from mfcore.data.sample import sample
+
             ratings, titles = sample()
             sources, catalogue = [Source(SAMPLE, frame=ratings)], as_catalogue(Table.of(SAMPLE, titles), settings)
     with spilling(connection):
@@ -84,19 +95,20 @@ def ingest(
         notes = load.notes + store_weights(connection, settings)
         if catalogue:
             notes.append(store_items(connection, catalogue, settings))
-    loaded = stored(connection, settings, sharding)
     progress(1.0)
-    return replace(
-        loaded, notes=notes, added=load.added, removed=load.removed, rejected=load.rejected, filtered=load.filtered
-    )
+    return replace(load, notes=notes)
 
 
-def stored(connection: Connection, settings: SourceSettings, sharding: Sharding | None = None) -> Loaded:
-    """What the warehouse holds now."""
+def stored(
+    connection: Connection, settings: SourceSettings, sharding: "Sharding | None" = None, load: Load = NO_LOAD
+) -> Loaded:
+    """What the warehouse holds now, after this load."""
+    from mfcore.warehouse.ratings import dataset_digest, load_dataset
+
     with spilling(connection) if sharding else nullcontext():
         dataset = load_dataset(connection, settings, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
-    return Loaded(dataset, is_sample, dataset_digest(dataset), items_digest(connection))
+    return Loaded(dataset, is_sample, dataset_digest(dataset), items_digest(connection), **asdict(load))
 
 
 def _sources_of(settings: SourceSettings) -> list[Source]:

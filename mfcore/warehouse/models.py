@@ -37,15 +37,6 @@ def load_model(connection: Connection, run_id: int) -> Recommender:
     return from_bytes(b"".join(piece for _, piece in sorted(pieces)))
 
 
-def kept_models(connection: Connection) -> list[int]:
-    tables = connection.sql("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'models'").fetchall()
-    return sorted(int(name.removeprefix("run_")) for (name,) in tables)
-
-
-def drop_model(connection: Connection, run_id: int) -> None:
-    connection.execute(f"DROP TABLE models.run_{run_id:d}")
-
-
 def to_bytes(recommender: Recommender) -> bytes:
     arrays: dict[str, Any] = {}
 

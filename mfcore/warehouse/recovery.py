@@ -22,12 +22,19 @@ def finish_last_run(workspace: Workspace) -> None:
 def read_history(workspace: Workspace) -> dict[str, Any]:
     """`runs`, as `mfrec runs` shows them, and the `settings` that later runs carry on with."""
     workspace.require()
+    if copy := copy_of_history(workspace):
+        return copy
+    _repair(workspace)
+    return json.loads(workspace.history.read_text())
+
+
+def copy_of_history(workspace: Workspace) -> dict[str, Any] | None:
+    """The same without any repair. None if the copy is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
         copy = json.loads(workspace.history.read_text())
         if isinstance(copy, dict) and copy.keys() == {"runs", "settings"}:
             return copy
-    _repair(workspace)
-    return json.loads(workspace.history.read_text())
+    return None
 
 
 def _repair(workspace: Workspace) -> None:

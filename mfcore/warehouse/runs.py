@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
+from mfcore.data.summary import DataSummary
 from mfcore.errors import InputError
-from mfcore.evaluation.audit import DataSummary
 from mfcore.sql import Connection
-from mfcore.warehouse.models import drop_model, kept_models
 from mfcore.warehouse.queries import Row, select
 from mfcore.warehouse.workspace import Workspace, swap_in
 
@@ -35,6 +34,8 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)  # What later runs may carry on with.
     new_sources: list[str] = field(default_factory=list)  # Of a refused run: the digests of what it alone read.
     was_forced: bool = False  # Whether it overruled the audit's doubts about the data or the scores.
+    inputs_stamp: str = ""  # While this stays the same, an update has nothing to do.
+    delivery_error: str = ""  # Why the tables did not reach `publish_to`. They are live in the workspace all the same.
     scores: dict[str, Any] = field(default_factory=dict)  # Of a training. Other runs name their model's winners.
 
     @property
@@ -58,12 +59,17 @@ class Run:
         return cls(**{name: row[name] for name in _COLUMNS}, **others, data=DataSummary(**data), scores=summary)
 
 
-_IN_SUMMARY = ("settings", "new_sources", "was_forced")
+_IN_SUMMARY = ("settings", "new_sources", "was_forced", "inputs_stamp", "delivery_error")
 _COLUMNS = [each.name for each in fields(Run) if each.name not in (*_IN_SUMMARY, "data", "scores")]
 
 
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None, microsecond=0)
+
+
+def kept_models(connection: Connection) -> list[int]:
+    tables = connection.sql("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'models'").fetchall()
+    return sorted(int(name.removeprefix("run_")) for (name,) in tables)
 
 
 class History:
@@ -102,6 +108,9 @@ class History:
         """The trainings that were refused since the reference."""
         since = reference.run_id if (reference := self.reference()) else 0
         return [run for run in self.runs if (run.kind, run.status) == ("train", "refused") and run.run_id > since]
+
+    def last_committed(self) -> Run | None:
+        return next((run for run in reversed(self.runs) if run.is_committed), None)
 
     def earlier_settings(self) -> dict[str, Any]:
         """Those of the last run that went through, even if it found nothing to change."""
@@ -146,8 +155,9 @@ class History:
         kept, live = self._restorable(), self.live()
         return [
             {name: getattr(run, name) for name in ("run_id", "started_at", "kind", "status", "model_run_id", "seconds")}
-            | {name: run.scores.get(name) for name in ("winner", "rmse", "ndcg")}
-            | {"ratings": run.data.ratings or None, "live": run is live, "kept": run.run_id in kept, "note": run.note}
+            | {name: run.scores.get(name) for name in ("winner", "rmse", "ndcg", "judged_by")}
+            | {"ratings": run.data.ratings or None, "live": run is live, "kept": run.run_id in kept}
+            | {"note": f"{run.note} {run.delivery_error}".strip(), "undelivered": bool(run.delivery_error)}
             for run in self.runs
         ]
 
@@ -155,7 +165,7 @@ class History:
         """Keep the latest models and the live one, the latest runs, and the runs that later ones go by."""
         kept = {*self._restorable()[-models:], *(run.run_id for run in [self.live_training()] if run)}
         for run_id in set(kept_models(self.connection)) - kept:
-            drop_model(self.connection, run_id)
+            self.connection.execute(f"DROP TABLE models.run_{run_id:d}")
         needed = [self.live(), self.reference(), *self.open_refusals()[-1:], *self.runs[-KEPT_RUNS:]]
         kept |= {run.run_id for run in needed if run}
         self.runs = [run for run in self.runs if run.run_id in kept]

@@ -70,14 +70,17 @@ def transaction(history: History, kind: Kind) -> Iterator[Transaction]:
             yield current
     except BaseException as error:
         if isinstance(error, Exception):
-            # Only these are sure to quote no user's id.
-            cause = str(error) if isinstance(error, MfrecError | OSError | duckdb.IOException) else type(error).__name__
-            ended = replace(current.run, status="failed", note=cause)
+            ended = replace(current.run, status="failed", note=cause_of(error))
         else:
             ended = replace(current.run, status="interrupted")
         with suppress(duckdb.Error):  # On a full disk, `settle` records it later.
             current.abort(ended)
         raise
+
+
+def cause_of(error: Exception) -> str:
+    """What may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
+    return str(error) if isinstance(error, MfrecError | OSError | duckdb.IOException) else type(error).__name__
 
 
 def settle(history: History) -> None:

@@ -14,7 +14,6 @@ from mfrec.config import DEFAULT_CONFIG, DEFAULT_DIR, find_config, read_config
 if TYPE_CHECKING:
     from mfcore.warehouse.runs import Kind
     from mfcore.warehouse.workspace import Workspace
-    from mfrec.settings import Request
 
 Arguments = argparse.Namespace
 
@@ -27,6 +26,7 @@ COMMANDS = {
     "sql": "Query the published tables.",
     "runs": "Show the history of runs.",
     "rollback": "Publish an earlier run's model again.",
+    "sent": "Record a list, as it is published now, as shown to its users.",
     "forget": "Erase people from all that is stored and published.",
 }
 
@@ -90,6 +90,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         "similar": _similar,
         "sql": _sql,
         "runs": _runs,
+        "sent": _sent,
         "forget": _forget,
     }
     command.set_defaults(act=acts.get(name, _flow), command=name)
@@ -108,13 +109,18 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         case "recommend" | "similar":
             add("id", metavar="USER" if name == "recommend" else "ITEM")
             add("--top-n", type=int, default=None, metavar="N", help="Show only the first N.")
+            if name == "recommend":
+                add("--list", default="main", metavar="NAME", help="A named list. Default: main.")
         case "sql":
             add("query", metavar="QUERY")
             add("--csv", action="store_true", help="Print CSV in which no spreadsheet will see a formula.")
         case "rollback":
             add("run", nargs="?", type=int, default=0, metavar="RUN", help="Default: the model before the live one.")
+        case "sent":
+            add("list", metavar="LIST", help="A named list, or main.")
         case "forget":
             add("ids", nargs="+", metavar="USER")
+            add("--publish-to", default=argparse.SUPPRESS, metavar="TO", help="Default: that of the last run.")
     if name in ("run", "update", "serve", "rollback"):
         _add_settings(command, name)
 
@@ -127,6 +133,7 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         "training": (options.TrainingOptions, name in ("run", "serve")),
         "rules": (options.RuleSettings, True),
         "publishing": (options.PublishingOptions, True),
+        "delivery": (options.DeliveryOptions, True),
         "Dask": (options.ClusterOptions, True),
         "schedules": (options.ScheduleOptions, name == "serve"),
     }
@@ -135,7 +142,7 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         for setting, field in model.model_fields.items():
             if setting in ("dir", "sources") or not (applies or setting == "seed"):
                 continue
-            if get_origin(field.annotation) is dict and setting != "events":  # Only that one has a form as text.
+            if get_origin(field.annotation) is dict and setting not in ("events", "max_per"):  # No form as text.
                 continue
             shape: dict[str, Any] = {"metavar": setting.rsplit("_")[-1].upper()}
             if field.annotation is bool:
@@ -154,11 +161,10 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
             )
 
 
-def _request(arguments: Arguments, kind: "Kind" = "train") -> "Request":
-    from mfrec.settings import Request, Settings
+def _passed(arguments: Arguments) -> dict[str, Any]:
+    from mfrec.options import AllOptions
 
-    passed = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
-    return Request(passed, arguments.config, kind, getattr(arguments, "force", False))
+    return {name: value for name, value in vars(arguments).items() if name in AllOptions.model_fields}
 
 
 def _workspace(arguments: Arguments) -> "Workspace":
@@ -186,15 +192,14 @@ def _flow(arguments: Arguments) -> None:
     from mfrec.api import launch
     from mfrec.cli import terminal
 
-    match arguments.command:
-        case "run":
-            request, parameters = _request(arguments, "train"), {"retrain": not arguments.if_changed}
-        case "rollback":
-            request, parameters = _request(arguments, "rollback"), {"run": arguments.run}
-        case _:
-            request, parameters = _request(arguments, "update"), {}
+    kind: Kind = "train" if arguments.command == "run" else arguments.command
+    parameters = {"config": arguments.config, "force": arguments.force}
+    if kind == "train":
+        parameters["retrain"] = not arguments.if_changed
+    elif kind == "rollback":
+        parameters["run"] = arguments.run
     with nullcontext() if arguments.json else terminal.ProgressBars() as display:
-        result = launch(request, parameters, display)
+        result = launch(kind, _passed(arguments), {}, display=display, **parameters)
     _show(
         arguments,
         result,
@@ -207,7 +212,13 @@ def _serve(arguments: Arguments) -> None:
     from mfrec.server.serve import serve
 
     with suppress(KeyboardInterrupt):
-        serve(_request(arguments), arguments.port, lambda info: _show(arguments, info, terminal.show_server))
+        serve(
+            _passed(arguments),
+            arguments.config,
+            arguments.port,
+            on_ready=lambda info: _show(arguments, info, terminal.show_server),
+            on_run=lambda run: _show(arguments, run, lambda run: terminal.say("  ".join(run.values()))),
+        )
 
 
 def _recommend(arguments: Arguments) -> None:
@@ -215,7 +226,7 @@ def _recommend(arguments: Arguments) -> None:
     from mfrec.cli import terminal
 
     with _settled_workspace(arguments).read() as published:
-        rows, is_known = queries.user_list(published, arguments.id)
+        rows, is_known = queries.user_list(published, arguments.id, arguments.list)
     _show(arguments, rows[: arguments.top_n], lambda rows: terminal.show_list(arguments.id, rows, is_known))
 
 
@@ -247,10 +258,18 @@ def _runs(arguments: Arguments) -> None:
     _show(arguments, read_history(_settled_workspace(arguments))["runs"], terminal.show_runs)
 
 
+def _sent(arguments: Arguments) -> None:
+    from mfrec.api import sent
+
+    result = sent(arguments.list, config=arguments.config, **_passed(arguments))
+    recorded = f"Recorded {result['entries']:,} items for {result['users']:,} users."
+    _show(arguments, result, lambda _: print(recorded, "The next update leaves them out if the list has rest_days."))
+
+
 def _forget(arguments: Arguments) -> None:
     from mfrec.api import forget
 
-    events = forget(*arguments.ids, config=arguments.config, dir=_workspace(arguments).folder)
+    events = forget(*arguments.ids, config=arguments.config, **_passed(arguments))
     found = f"Erased {events:,} events." if events else "No events had these ids: check how they are spelt."
     _show(
         arguments,

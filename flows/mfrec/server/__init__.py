@@ -2,16 +2,12 @@
 
 import os
 import socket
-import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
-from importlib.metadata import version
 from pathlib import Path
-from shutil import copyfile
-from tempfile import TemporaryDirectory
 
 from mfcore.errors import InputError, MfrecError
 from mfcore.warehouse.workspace import PRIVATE_FILE, PRIVATE_FOLDER, Workspace, try_lock
@@ -39,7 +35,7 @@ def client_environment(api_url: str, home: Path) -> dict[str, str]:
 class Server:
     """A Prefect server in a child process, on loopback. It starts at once; `wait` returns when it answers."""
 
-    def __init__(self, home: Path, port: int = 0, is_throwaway: bool = False) -> None:
+    def __init__(self, home: Path, port: int = 0) -> None:
         try:
             listener = socket.create_server((LOOPBACK, port))
         except (OSError, OverflowError) as error:
@@ -48,10 +44,6 @@ class Server:
         home.chmod(PRIVATE_FOLDER)
         self.port, self.log, self.database = listener.getsockname()[1], home / "server.log", home / "prefect.db"
         self.environment = client_environment(f"http://{LOOPBACK}:{self.port}/api", home)
-        self._is_new = not self.database.exists()
-        if self._is_new:
-            with suppress(OSError):
-                copyfile(_template(), home / "copy.db").replace(self.database)
         self.database.touch()
         self.database.chmod(PRIVATE_FILE)  # SQLite gives its side files the same.
         settings = {
@@ -62,10 +54,9 @@ class Server:
         }
         # The user's settings for a server of their own, such as its database, must not reach this one.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        mode = "throwaway" if is_throwaway else "lasting"
         with listener, self.log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mfrec.server.process", str(listener.fileno()), mode],
+                [sys.executable, "-P", "-m", "mfrec.server.process", str(listener.fileno())],
                 env=inherited | self.environment | settings,
                 cwd=home,
                 stdin=subprocess.PIPE,
@@ -84,29 +75,9 @@ class Server:
             raise MfrecError(
                 f"The Prefect server did not start. Its log ends:\n{self.log.read_text()[-2000:]}"
             ) from None
-        if self._is_new:
-            self._save_template()
-
-    def _save_template(self) -> None:
-        """Keep the database while it is still empty, so that later servers need not build one. Only a shortcut."""
-        with suppress(OSError, sqlite3.Error):
-            if _template().exists():
-                return
-            _template().parent.mkdir(parents=True, exist_ok=True)
-            with (
-                TemporaryDirectory(dir=_template().parent) as folder,
-                closing(sqlite3.connect(self.database)) as source,
-            ):
-                source.execute("VACUUM INTO ?", [str(copy := Path(folder, "prefect.db"))])
-                copy.replace(_template())
 
     def close(self) -> None:
         self._process.communicate()
-
-
-def _template() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", os.devnull), ".cache"))
-    return cache / "mfrec" / f"prefect-{version('prefect')}.db"
 
 
 @contextmanager

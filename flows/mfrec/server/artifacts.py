@@ -1,46 +1,53 @@
 """What a run leaves in the Prefect UI. No user id goes here: `mfrec forget` could not reach it."""
 
-import re
-
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from mfcore.warehouse.runs import Run
+from mfcore.warehouse.workspace import Workspace
 from mfrec import layout
 from mfrec.layout import Row
-from mfrec.report import charts
+from mfrec.server.forms import without_flags
+from mfrec.server.markdown import escaped, kept_models_table, table
+
+SHOWN_RUNS = 10
 
 
-def escaped(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    return re.sub(r"[\\`*_\[\]<>|&!#~:@]", r"\\\g<0>", " ".join(text.splitlines()))
+def show_run(run: Run, workspace: Workspace, runs: list[Row]) -> None:
+    """`runs` is the history, as `mfrec runs` gets it."""
+    status = "published, but not delivered" if run.delivery_error else run.status
+    outcome = escaped(without_flags(f"{run.note} {run.delivery_error}"))
+    paths = f"- Tables: {escaped(str(workspace.published))}\n- Report: {escaped(str(workspace.report))}"
+    is_trained = "leaderboard" in run.scores
+    sections = {f"Run {run.run_id}: {status}": f"{outcome}\n\n{paths}" if workspace.has_published() else outcome}
+    if is_trained:
+        sections |= _scores(run.summary)
+    if run.data.ratings:
+        notes = "".join(f"\n- {escaped(without_flags(note))}" for note in run.data.notes)
+        sections["Data"] = f"{layout.data_line(run.summary)}\n{notes}"
+    sections |= {"Kept models": kept_models_table(runs), "Latest runs": _history(runs)}
+    text = "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())
+    create_markdown_artifact(text, "summary", f"Run {run.run_id}: {status}")
+
+    if is_trained and run.scores["learning_curves"]:
+        from mfrec.report import charts
+
+        create_image_artifact(charts.learning_curves(run.scores["learning_curves"]), "learning-curves")
 
 
-def _table(rows: list[Row]) -> str:
-    lines = [
-        list(rows[0]),
-        ["---"] * len(rows[0]),
-        *([escaped(layout.cell(value)) for value in row.values()] for row in rows),
+def _scores(summary: Row) -> dict[str, str]:
+    tables = {"List quality": layout.list_quality(summary), "Leaderboard": layout.leaderboard(summary)}
+    return {title: table(rows) for title, rows in tables.items() if rows}
+
+
+def _history(runs: list[Row]) -> str:
+    rows = [
+        {
+            "run": f"{run['run_id']} ★ live" if run["live"] else run["run_id"],
+            "started (UTC)": run["started_at"][:16],
+            "kind": run["kind"],
+            "status": "not delivered" if run["undelivered"] else run["status"],
+            "model of run": run["model_run_id"],
+        }
+        for run in reversed(runs[-SHOWN_RUNS:])
     ]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def show_run(run: Run) -> None:
-    _show_data(run.summary)
-    if run.kind == "train":
-        _show_scores(run.summary)
-    title = run.status.capitalize()
-    create_markdown_artifact(f"## {title}\n\n{escaped(run.note)}", "publish-decision", title)
-
-
-def _show_data(summary: Row) -> None:
-    counts = _table([{name: f"{summary[name]:,}" for name in ("added", "removed", "rejected", "filtered")}])
-    notes = "\n".join(f"- {escaped(note)}" for note in summary["notes"])
-    create_markdown_artifact(f"**{layout.data_line(summary)}**\n\n{counts}\n\n{notes}", "data-summary", "The data")
-
-
-def _show_scores(summary: Row) -> None:
-    if rows := layout.leaderboard(summary):
-        create_markdown_artifact(_table(rows), "leaderboard", "Validation error")
-        create_image_artifact(charts.learning_curves(summary["learning_curves"]), "learning-curves", "Learning curves")
-    if rows := layout.list_quality(summary):
-        create_markdown_artifact(_table(rows), "list-quality", "The lists, beside the most popular items")
+    return table(rows)

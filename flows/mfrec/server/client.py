@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,45 +12,40 @@ from typing import Any
 
 from mfcore.errors import InputError
 from mfcore.warehouse.workspace import Workspace
-from mfrec.server import NO_TELEMETRY, Server, client_environment, served_at
+from mfrec.server import NO_TELEMETRY, client_environment, served_at
+
+
+def find_server(workspace: Workspace) -> str:
+    """The API address of the configured server, else of the workspace's `mfrec serve`. Empty if there is neither."""
+    return _configured_server() or served_at(workspace)
+
+
+def _configured_server() -> str:
+    if "prefect" in sys.modules:
+        return sys.modules["prefect"].settings.get_current_settings().api.url or ""
+    return os.environ.get("PREFECT_API_URL", "")
 
 
 @contextmanager
-def connected(workspace: Workspace) -> Iterator[bool]:
-    """Use the configured server, else that of `mfrec serve`, else a throwaway. Yields whether it has a UI."""
+def connected(url: str) -> Iterator[None]:
     with ExitStack() as stack:
-        server, environment = None, NO_TELEMETRY
-        if "prefect" in sys.modules:
-            url = sys.modules["prefect"].settings.get_current_settings().api.url
-        else:
-            url = os.environ.get("PREFECT_API_URL")
-        if not url:
-            home = Path(stack.enter_context(TemporaryDirectory(prefix="mfrec-")))
-            if not (url := served_at(workspace)):
-                server = stack.enter_context(closing(Server(home, is_throwaway=True)))
-                url = server.environment["PREFECT_API_URL"]
-            environment = client_environment(url, home)
-
-        # Prefect reads the environment when it is imported, which takes about as long as the server needs to start.
-        stack.enter_context(
-            _environment({name: environment[name] for name in environment.keys() - {"PREFECT_API_URL"}})
-        )
+        environment = NO_TELEMETRY
+        if not _configured_server():  # The user's own profile is for another server.
+            environment = client_environment(url, Path(stack.enter_context(TemporaryDirectory(prefix="mfrec-"))))
+            del environment["PREFECT_API_URL"]  # Or Prefect would keep it for later runs of this process.
+        stack.enter_context(_environment(environment))  # Prefect reads it when it is imported.
         from prefect import settings
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
 
-        import mfrec.flows  # noqa: F401
-
-        updates: dict[Any, Any] = {settings.PREFECT_API_URL: url, settings.PREFECT_LOGGING_TO_API_ENABLED: not server}
+        updates: dict[Any, Any] = {settings.PREFECT_API_URL: url}
         stack.enter_context(settings.temporary_settings(updates))
-        if server:
-            server.wait()
         # In a thread: under a notebook's event loop, drain_all would only return a coroutine.
         aside = stack.enter_context(ThreadPoolExecutor(1))
         for worker in (EventsWorker, APILogWorker):
             stack.callback(aside.submit, worker.drain_all, 10)
         with explaining_logins():
-            yield not server
+            yield
 
 
 @contextmanager

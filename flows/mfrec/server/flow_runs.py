@@ -1,7 +1,6 @@
 """Keeping Prefect's record of flow runs true: none stays Running once it is dead, and a backlog is skipped."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
@@ -13,32 +12,19 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
-from mfcore.warehouse.workspace import Workspace, try_lock
+from mfcore.warehouse.runs import Run
+from mfcore.warehouse.workspace import Workspace
+from mfrec.liveness import alive, killed
 
 
-@contextmanager
-def sign_of_life(workspace: Workspace) -> Iterator[None]:
-    """Hold a lock on a file named after this flow run. If the process is killed, the file stays and the lock goes."""
-    folder = _folder(workspace)
-    folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".{flow_run.id}"
-    with draft.open("w") as file:
-        try_lock(file.fileno())
-        path = draft.rename(folder / str(flow_run.id))  # Only now, or it could be seen with no lock.
-        try:
-            yield
-        finally:
-            path.unlink()
+def sign_of_life(workspace: Workspace) -> AbstractContextManager[None]:
+    return alive(_folder(workspace) / str(flow_run.id))
 
 
 def mark_killed_runs(workspace: Workspace) -> None:
     """Tell the server of the flow runs whose process died without a word."""
-    for path in _folder(workspace).glob("[!.]*"):
-        with suppress(FileNotFoundError), path.open() as file:
-            # A run that ends removes its file before it lets go of the lock.
-            if try_lock(file.fileno()) and path.exists():
-                _mark_crashed(UUID(path.name))
-                path.unlink()
+    for name in killed(_folder(workspace)):
+        _mark_crashed(UUID(name))
 
 
 def _mark_crashed(flow_run_id: UUID) -> None:
@@ -67,3 +53,27 @@ def is_overtaken() -> bool:
     )
     with get_client(sync_client=True) as client:
         return any(not (run.state and run.state.is_cancelled()) for run in client.read_flow_runs(flow_run_filter=due))
+
+
+def is_cancelled() -> bool:
+    """Whether someone has asked for this flow run to stop."""
+    with get_client(sync_client=True) as client:
+        state = client.read_flow_run(UUID(flow_run.id)).state
+    return bool(state and (state.is_cancelling() or state.is_cancelled()))
+
+
+def label(run: Run) -> None:
+    """Put the run's number and its model where the Runs page shows them. A name from the form stays as it was typed."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    this = context.flow_run
+    labels = [f"run {run.run_id}", *filter(None, [run.scores.get("winner")])]
+    if run.model_run_id not in (None, run.run_id):
+        labels.append(f"model of run {run.model_run_id}")
+    if run.status in ("unchanged", "refused"):
+        labels.append(run.status)
+    with get_client(sync_client=True) as client:
+        if this.deployment_id and not this.auto_scheduled:
+            client.update_flow_run(this.id, tags=[*this.tags, *labels])
+        else:
+            client.update_flow_run(this.id, name=" · ".join(labels))

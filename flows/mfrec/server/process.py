@@ -9,14 +9,14 @@ import time
 SECONDS_TO_SHUT_DOWN = 5
 
 
-def main(descriptor: int, is_throwaway: bool) -> None:
+def main(descriptor: int) -> None:
     servers: list = []
 
     def end_with_parent() -> None:
         os.read(0, 1)
         for server in servers:
             server.should_exit = True
-            time.sleep(0 if is_throwaway else SECONDS_TO_SHUT_DOWN)
+            time.sleep(SECONDS_TO_SHUT_DOWN)
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
@@ -24,9 +24,9 @@ def main(descriptor: int, is_throwaway: bool) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    servers.append(uvicorn.Server(uvicorn.Config(create_app(ephemeral=is_throwaway), log_level="warning")))
+    servers.append(uvicorn.Server(uvicorn.Config(create_app(), log_level="warning")))
     servers[0].run([socket.socket(fileno=descriptor)])
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2] == "throwaway")
+    main(int(sys.argv[1]))

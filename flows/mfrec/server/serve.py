@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from functools import partial
 from threading import Event, Thread
 from typing import Any
 
@@ -13,21 +15,26 @@ from pydantic import ValidationError
 from mfcore.errors import InputError
 from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.workspace import Workspace
+from mfrec.alerts import Alerts
+from mfrec.request import Request
 from mfrec.server import NO_TELEMETRY, Server, announce
 from mfrec.server.client import explaining_logins
-from mfrec.settings import SERVED_SETTINGS, Request, Settings
+from mfrec.server.forms import SERVED
+from mfrec.settings import Settings
 
 # Runs take turns on the workspace in any case. This only bounds the processes that wait.
 RUNS_AT_ONCE = 4
 SECONDS_BETWEEN_POLLS = 2
-SECONDS_BETWEEN_LOOKS_FOR_KILLED_RUNS = 10
+
+Callback = Callable[[dict[str, Any]], None]
 
 
-def serve(request: Request, port: int, on_ready: Callable[[dict[str, Any]], None]) -> None:
-    """Until interrupted."""
-    settings, passed = request.settings, request.public()
-    if any(passed[name] != getattr(settings, name) for name in ("sources", "items") if name in passed):
-        raise InputError("Prefect would show this password. Put it in PGPASSWORD, or the address in the settings file.")
+def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on_run: Callback) -> None:
+    """Until interrupted. `on_run` is told of each run of the deployments that ends."""
+    request = Request(passed, config)
+    settings = request.settings
+    alerts = Alerts(settings.notify, Workspace(settings.dir), partial(print, file=sys.stderr))
+    alerts.check_addresses()
     workspace = Workspace(settings.dir)
     check_new_folder(workspace)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -41,26 +48,25 @@ def serve(request: Request, port: int, on_ready: Callable[[dict[str, Any]], None
         from prefect import serve as run_deployments
         from prefect.settings import get_current_settings
 
+        from mfrec.server.watcher import Watcher
+
         schedules = {"refresh": settings.refresh_cron, "update": settings.update_cron, "rollback": ""}
-        parameters = {
-            "config": str(request.config or ""),
-            "settings": passed if request.config else passed | {"dir": settings.dir},
-        }
-        os.environ[SERVED_SETTINGS] = json.dumps(parameters["settings"])
+        parameters = {"config": str(request.config or "")}
+        as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed))
+        os.environ[SERVED] = json.dumps({"passed": as_given, "dir": settings.dir, "notify": settings.notify})
         deployments = [_deployment(flow, cron, settings, parameters) for flow, cron in schedules.items()]
         if server:
             server.wait()
         with explaining_logins():
-            for deployment in deployments:
-                deployment.apply()
+            ids = {flow: deployment.apply() for flow, deployment in zip(schedules, deployments, strict=True)}
         if server or not _has_login():  # Another shell may not have it, so its runs do without such a server.
             address_file.write_text(os.environ["PREFECT_API_URL"])
         stack.callback((stopped := Event()).set)
-        Thread(target=_watch_for_killed_runs, args=(workspace, stopped), daemon=True).start()
         addresses = {"ui": get_current_settings().ui_url, "api": os.environ["PREFECT_API_URL"]}
         on_ready(
             addresses | {"workspace": str(workspace.folder), "schedules": schedules, "timezone": settings.timezone}
         )
+        Thread(target=Watcher(workspace, ids, alerts, on_run).watch, args=[stopped], daemon=True).start()
         run_deployments(
             *deployments,
             limit=RUNS_AT_ONCE,
@@ -75,17 +81,6 @@ def _has_login() -> bool:
 
     prefect = get_current_settings()
     return any((prefect.api.key, prefect.api.auth_string, prefect.client.custom_headers, "@" in str(prefect.api.url)))
-
-
-def _watch_for_killed_runs(workspace: Workspace, stopped: Event) -> None:
-    from httpx import HTTPError
-
-    from mfrec.server.flow_runs import mark_killed_runs
-
-    while not stopped.is_set():
-        with suppress(HTTPError):  # The next look tries again.
-            mark_killed_runs(workspace)
-        stopped.wait(SECONDS_BETWEEN_LOOKS_FOR_KILLED_RUNS)
 
 
 def _deployment(flow: str, cron: str, settings: Settings, parameters: dict[str, Any]) -> Any:

@@ -1,19 +1,23 @@
 """A run's steps as Prefect tasks."""
 
-from collections import defaultdict
+import logging
+from contextlib import suppress
+from functools import partial
+from statistics import fmean
+from threading import Lock
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
-from prefect import Task, get_run_logger
+from httpx import HTTPError
+from prefect import Task, get_client, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from mfcore.errors import BusyError
-from mfcore.warehouse.runs import Run
-from mfrec.server.artifacts import show_run
+from mfcore.errors import BusyError, MfrecError
+from mfrec.server.forms import without_flags
 from mfrec.steps import Display, Result, Steps, Work, finished
 
-SECONDS_BETWEEN_UPDATES = 2.0
+SECONDS_BEFORE_THE_BAR, SECONDS_BETWEEN_UPDATES = 3.0, 2.0
 RETRY_DELAYS = [10.0, 30.0, 90.0]
 
 
@@ -23,21 +27,25 @@ class TaskSteps(Steps):
     The work comes as a closure and its result goes past Prefect, which would walk, hash and hold every array.
     """
 
-    def __init__(self, display: Display | None, has_ui: bool, is_unattended: bool) -> None:
+    def __init__(self, display: Display | None, is_unattended: bool) -> None:
         super().__init__(display)
-        self.has_ui = has_ui
         self.retries = len(RETRY_DELAYS) if is_unattended else 0  # Whoever waits would rather be told at once.
         self._previous: list[Any] = []
-        self._bars: dict[str, _ProgressBar] = defaultdict(_ProgressBar)
+        self._bar = _ProgressBar()
+
+    def __enter__(self) -> Self:
+        self._filter = partial(_is_worth_logging)  # A copy, which only this run will remove.
+        logging.getLogger("prefect.task_runs").addFilter(self._filter)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        logging.getLogger("prefect.task_runs").removeFilter(self._filter)
+        with suppress(HTTPError):
+            self._bar.remove()
 
     def say(self, text: str) -> None:
-        get_run_logger().info("%s", text)
+        get_run_logger().info("%s", without_flags(text))
         super().say(text)
-
-    def show(self, run: Run) -> None:
-        get_run_logger().info("%s", run.note)
-        if self.has_ui:
-            show_run(run)
 
     def run(self, name: str, work: Work[Result]) -> Result:
         results: dict[str, Result] = {}
@@ -72,22 +80,39 @@ class TaskSteps(Steps):
 
     def _advance(self, name: str, done: float) -> None:
         super()._advance(name, done)
-        if self.has_ui:
-            self._bars[name].advance(name, done)
+        self._bar.advance(name, done)
 
 
 class _ProgressBar:
-    """Appears in the Prefect UI once its step has run for a while."""
+    """One bar for all the steps that are at work. It appears in the Prefect UI once the run has gone on for a while."""
 
     def __init__(self) -> None:
         self.artifact: Any = None
-        self.due = monotonic() + SECONDS_BETWEEN_UPDATES / 4
+        self.due = monotonic() + SECONDS_BEFORE_THE_BAR
+        self.steps: dict[str, float] = {}
+        self.lock = Lock()
 
     def advance(self, name: str, done: float) -> None:
-        is_due = done < 1 and monotonic() > self.due
-        if is_due:
-            self.due = monotonic() + SECONDS_BETWEEN_UPDATES
-        if self.artifact and (is_due or done == 1):
-            update_progress_artifact(self.artifact, round(100 * done))
-        elif is_due:
-            self.artifact = create_progress_artifact(round(100 * done), description=name)
+        with self.lock:
+            self.steps = {step: share for step, share in (self.steps | {name: done}).items() if share < 1}
+            if self.steps and monotonic() > self.due:
+                self.due = monotonic() + SECONDS_BETWEEN_UPDATES
+                percent = round(100 * fmean(self.steps.values()))
+                description = ", ".join(f"{step} {share:.0%}" for step, share in self.steps.items())
+                if self.artifact:
+                    update_progress_artifact(self.artifact, percent, description)
+                else:
+                    self.artifact = create_progress_artifact(percent, "progress", description)
+
+    def remove(self) -> None:
+        if self.artifact:
+            with get_client(sync_client=True) as client:
+                client.delete_artifact(self.artifact)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Prefect logs a task's error twice, and the flow's end gives it again. The graph shows each task's state."""
+    if record.module != "task_engine":
+        return True
+    is_explained = record.exc_info and isinstance(record.exc_info[1], MfrecError)
+    return not (is_explained or record.getMessage().startswith("Finished in state"))

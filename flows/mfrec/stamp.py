@@ -1,0 +1,61 @@
+"""Telling quickly that nothing which shapes the lists has changed."""
+
+import hashlib
+import json
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from mfcore.sql import Connection, quoted_text
+from mfcore.warehouse.items import items_digest
+from mfcore.warehouse.ledger import read_ledger
+from mfcore.warehouse.rule_settings import ListRules
+from mfcore.warehouse.runs import now
+from mfcore.warehouse.workspace import FORMAT_VERSION
+from mfrec.options import RunOptions
+from mfrec.request import NOT_INHERITED
+
+
+def inputs_stamp(connection: Connection, options: RunOptions) -> str:
+    """Changes whenever the events, the items, the rules or the settings do, and sometimes when they do not."""
+    settings = {name: value for name, value in options.public().items() if name not in NOT_INHERITED}
+    loads = [(entry.load, entry.row_count, entry.reading) for entry in read_ledger(connection)]
+    rules = {name: _rules_stamp(connection, name, own) for name, own in options.rules_by_list().items()}
+    parts = [FORMAT_VERSION, settings, loads, items_digest(connection), rules]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _rules_stamp(connection: Connection, name: str, rules: ListRules) -> list[Any]:
+    """A rule that cannot be read gives None. It gets its error when the run goes on to load it."""
+    return [
+        [_file_stamp(Path(file)) for file in (rules.block, rules.allow, rules.exclude) if file],
+        rules.item_condition and _condition_stamp(connection, rules.item_condition),
+        rules.rest_days and _resting_stamp(connection, name, rules.rest_days),
+    ]
+
+
+def _resting_stamp(connection: Connection, name: str, days: float) -> str:
+    since = now() - timedelta(days=days)
+    resting = f"FROM sent WHERE list = {quoted_text(name)} AND sent_at > TIMESTAMP '{since}'"
+    return repr(connection.sql(f"SELECT count(*), sum(hash(user_id, item_id)) {resting}").fetchall())
+
+
+def _file_stamp(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        # A database keeps its newest rows in a log beside it.
+        logs = [Path(f"{path}{ending}") for ending in (".wal", "-wal")]
+        return digest + repr([log.stat().st_mtime_ns for log in logs if log.exists()])
+    except OSError:
+        return None
+
+
+def _condition_stamp(connection: Connection, condition: str) -> str | None:
+    """Of the items that meet the condition now, as it may go by the date."""
+    try:
+        return repr(connection.table("items").filter(condition).aggregate("sum(md5_number_lower(item_id))").fetchall())
+    except duckdb.Error:
+        return None

@@ -1,0 +1,42 @@
+"""A connection to PostgreSQL whose errors quote no password and no cell."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psycopg
+
+# Failures of PostgreSQL that pass: by SQLSTATE, and by their words where connecting gives no code.
+_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
+_PASSING_WORDS = (
+    *("Connection refused", "timeout expired", "the database system is", "too many", "connection slots"),
+    *("server closed the connection", "terminating connection", "Connection reset", "Temporary failure"),
+)
+
+
+@contextmanager
+def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell: str) -> Iterator["psycopg.Connection"]:
+    """`failure` makes the error from its cause and whether it may pass. `bad_cell` is the cause when a cell is."""
+    import psycopg
+
+    try:
+        with psycopg.connect(address, connect_timeout=15, client_encoding="utf8") as connection:
+            yield connection
+    except psycopg.Error as error:
+        state, cause = error.sqlstate or "", str(error).splitlines()[0]
+        # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
+        is_garbled = address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]
+        is_passing = state.startswith(_PASSING_STATES) if state else any(words in cause for words in _PASSING_WORDS)
+        if not state and (is_garbled or not isinstance(error, psycopg.OperationalError)):
+            cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
+        elif "no password supplied" in cause:
+            cause = "it needs a password, and mfrec stores none. Put it in the settings file, or in PGPASSWORD."
+        raise failure(bad_cell if state.startswith("22") else cause, is_passing) from None
+
+
+def limit_lock_waits(connection: "psycopg.Connection", seconds: float) -> None:
+    """A limit that the user has set stays."""
+    connection.execute(
+        "SELECT set_config('lock_timeout', %s, false) WHERE current_setting('lock_timeout') = '0'", [f"{seconds}s"]
+    )
