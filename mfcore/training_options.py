@@ -17,18 +17,22 @@ def _split_names(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_split_names), Field(min_length=1)]
+USUAL_SCORERS = [
+    *("next_item", "ease", "local_ease", "implicit_als", "cooccurrence", "user_knn"),
+    *("transitions", "sequence_knn", "content", "repeats", "popular"),
+]
 
 
 class TrainingOptions(Options):
     models: Names = Field(default=["funk_svd", "als", "bayesian_als"])
     """The rating models that compete, or "all"."""
-    interest_models: Names = Field(default=["ease", "implicit_als", "popular"])
-    """The interest models that compete, or "all"."""
+    interest_models: Names = Field(default=USUAL_SCORERS)
+    """The scorers whose signals order the lists, or "all". Each runs only where the data allows."""
     ranking: Literal["likely_liked", "predicted_rating"] = "likely_liked"
-    """The order of lists: the chance of liking an item times interest in it, or the predicted rating alone."""
+    """The order of lists: what a user is likely to pick and like, or the predicted rating alone."""
     split: Literal["auto", "random", "time", "user_latest"] = "auto"
-    """Which ratings are held back for validation. auto is by time for implicit data with times, or else random."""
+    """Which events are held back. With auto, lists are judged by time where there are times, and RMSE at random."""
     validation_share: float = Field(default=0.1, gt=0, le=0.5)
-    """The share of the ratings that is held back."""
+    """The share held back for RMSE, and again for lists. By time, large data holds back half as much for lists."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Decides the split and every model's start."""

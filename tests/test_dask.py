@@ -62,7 +62,7 @@ def test_shards_give_the_same_lists_through_a_training_and_an_update(shop, clien
     monkeypatch.setattr(ShardedRows, "collected", collect)
     settings = SHARDABLE | {"unrated": [0], "exclude": "sent.csv", "split": "user_latest"}
     monkeypatch.setattr("mfcore.data.rows.SAMPLED_ENTRIES", 1000)
-    monkeypatch.setattr("mfcore.evaluation.list_quality.MOST_USERS", 50)
+    monkeypatch.setattr("mfcore.evaluation.order_choice.MOST_USERS", 50)
     mfrec.run(dir="one-machine", **settings)
     result = mfrec.run(dask=client.scheduler.address, shards=3, **settings | {"models": "funk_svd,als"})
     assert result["leaderboard"][-1] == {

@@ -11,7 +11,12 @@ from support import dense
 
 from mfcore import InputError, Ratings, split
 from mfcore.data.centring import centre
-from mfcore.data.signal import DAY, Signal
+from mfcore.data.dataset import Dataset
+from mfcore.data.histories import latest_entries
+from mfcore.data.ids import Ids
+from mfcore.data.item_features import item_features
+from mfcore.data.split import method_for_lists
+from mfcore.data.timeline import DAY
 
 
 def pairs(ratings):
@@ -104,6 +109,70 @@ def test_centring_adds_back_exactly(ratings, kind):
 
 def test_weights_are_damped_returns_net_out_and_popularity_counts_users():
     events = [("a", "x", 1), ("b", "x", 1), ("a", "y", 1e9), ("c", "z", 3), ("c", "z", -3)]
-    signal = Signal(Ratings.from_arrays(*zip(*events, strict=True), implicit=True))
-    assert dense(signal.by_user).tolist() == [[1, 4, 0], [1, 0, 0], [0, 0, 0]]
-    assert signal.popularity().tolist() == [2, 1, 0]
+    picks = Dataset(Ratings.from_arrays(*zip(*events, strict=True), implicit=True)).picks
+    assert dense(picks).tolist() == [[1, 4, 0], [1, 0, 0], [0, 0, 0]]
+    assert picks.column_counts.tolist() == [2, 1, 0]
+
+
+def test_lists_are_judged_by_one_cut_then_by_each_users_latest_then_at_random(films):
+    def method(time):
+        return method_for_lists(Ratings.from_frame(films[0].with_columns(at=time), time="at"), 0.05)
+
+    assert method(pl.col("timestamp")) == "time"
+    assert method(pl.col("user_id") * 1e8 + pl.col("timestamp")) == "user_latest"  # Each user comes and goes.
+    assert method(pl.col("user_id")) == method(pl.lit(5)) == "random"
+
+
+def test_a_users_latest_are_held_back_by_whole_moments():
+    ratings = Ratings.from_arrays(list("aaaaabb"), list("vwxyzvw"), None, [1, 2, 3, 3, 3, 7, 7])
+    assert pairs(split(ratings, "user_latest").validation) == {("a", "x"), ("a", "y"), ("a", "z")}
+
+
+def test_a_bot_decides_neither_the_cut_nor_the_present(films):
+    events = films[0].select("user_id", "item_id", "timestamp")
+    late = events["timestamp"].max() + 300 * 86_400
+    bot = pl.DataFrame({"user_id": 0, "item_id": np.arange(6000), "timestamp": late})
+    clean, spoilt = (
+        Ratings.from_frame(frame, rating=None, time="timestamp")
+        for frame in (events, pl.concat([events, bot], how="vertical_relaxed"))
+    )
+    cuts = [split(ratings, "time").train.times.max() for ratings in (clean, spoilt)]
+    assert abs(cuts[0] - cuts[1]) < 4 * DAY
+    assert abs(Dataset(clean).norms.now - Dataset(spoilt).norms.now) < DAY
+
+
+def test_a_long_history_keeps_its_latest_items():
+    rows = Ratings.from_arrays([1] * 6 + [2], [1, 2, 3, 4, 5, 6, 1], None, [9, 1, 5, 5, 5, 8, 0]).by_user
+    kept = latest_entries(rows, 3)
+    assert kept.counts.tolist() == [3, 1] and sorted(kept.times) == [0, 5, 8, 9]
+
+
+def test_as_of_and_after_part_the_events():
+    dataset = Dataset(Ratings.from_arrays([1] * 4, ["tea"] * 4, [1, 2, 4, 8], [1, 2, 3, np.nan], implicit=True))
+    assert [part.ratings.values.tolist() for part in (dataset.as_of(1), dataset.after(1), dataset.after(1, 2))] == [
+        [9],
+        [6],
+        [2],
+    ]
+
+
+def test_item_features_come_from_words_and_categories_in_any_script():
+    catalogue = pl.DataFrame(
+        {
+            "item_id": list("abcdef"),
+            "title": ["Red CLOCK", "blue clock", "東京物語", "東京の女", "Spoon", "Fork"],
+            "genres": ["x|y", "x", "x", "x", "x|y", "x"],
+            "price": ["$1.99", "$2", "$1.99", "$2", "$3", "$1.99"],
+            "stock": [1, 2, 1, 2, 2, 1],
+            "picture": [f"https://example.com/{name}.jpg" for name in "pqpqqp"],
+        }
+    )
+    items = Ids(catalogue["item_id"])
+
+    def alike(**options):
+        features = dense(item_features(catalogue, items, **options))
+        return {"abcdef"[i] + "abcdef"[j] for i, j in zip(*np.nonzero(np.triu(features @ features.T, 1)), strict=True)}
+
+    assert alike() == {"ab", "cd", "ae"} and alike(columns=["genres"]) == {"ae"}
+    with pytest.raises(InputError, match="no column 'genre'"):
+        alike(columns=["genre"])

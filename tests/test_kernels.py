@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 import pytest
-from scipy.special import ndtr
 from support import dense
 
+from mfcore.data.lists import Eligible
 from mfcore.data.rows import Rows, products
 from mfcore.errors import Cancelled
 from mfcore.kernels import sgd, svdpp, top
@@ -14,8 +14,8 @@ from mfcore.kernels.dense import gram, inverse, principal_factors
 from mfcore.kernels.simd import lanes_of, padded
 from mfcore.kernels.sparse import add_cooccurrences
 from mfcore.kernels.topics import topic_counts
+from mfcore.models import top_products
 from mfcore.models.ridge import Penalty, Prior, Side, solve
-from mfcore.ranking import scan
 from mfcore.threads import available_cores, parallel_map, thread_budget
 
 
@@ -33,6 +33,14 @@ def sparse(random, shape=(40, 150), density=0.5):
 
 def normal(random, *shape, size=0.3):
     return random.normal(0, size, shape).astype(np.float32)
+
+
+def test_the_inverse_is_accurate_where_a_few_directions_dominate(random):
+    """So they do in the Gram matrix of popular items, on which inverting by halves alone gave lists of noise."""
+    picks = random.random((3000, 1200)) < random.lognormal(0, 0.7, (3000, 1)) * random.uniform(0.1, 0.5, 1200)
+    system = 100 * (picks.T.astype(float) @ picks) + 200 * np.eye(1200)
+    exact = np.linalg.inv(system)
+    assert np.linalg.norm(inverse(system.astype(np.float32)) - exact) < 1e-2 * np.linalg.norm(exact)
 
 
 def entries(rows, r):
@@ -201,29 +209,11 @@ def assert_best(lists, scores, allowed, barred):
 @pytest.mark.parametrize("n", [1, 10, 140])
 @pytest.mark.parametrize("worth_bounding", [0, np.inf])
 def test_top_n_by_products_is_exact(random, monkeypatch, n, worth_bounding):
-    monkeypatch.setattr(scan, "WORTH_BOUNDING", worth_bounding)
-    monkeypatch.setattr(scan, "LOOK_COST", 1)  # So that the narrowest bound is taken.
+    monkeypatch.setattr(top_products, "WORTH_BOUNDING", worth_bounding)
+    monkeypatch.setattr(top_products, "LOOK_COST", 1)  # So that the narrowest bound is taken.
     p, q = (normal(random, count, 30) / np.arange(1, 31, dtype=np.float32) for count in (300, 150))
     bias, allowed, barred = normal(random, 150, size=0.02), random.random(150) < 0.9, sparse(random, (300, 150))
-    assert_best(scan.best_products(p, q, bias, n, allowed, barred), p @ q.T + bias, allowed, barred)
-
-
-def test_top_n_with_links_floor_and_discount(random):
-    p, q, x, y = (normal(random, count, 6) for count in (40, 150, 40, 150))
-    order, weights, history = random.permutation(150), normal(random, 70, 70), sparse(random, (40, 70), 0.1)
-    gain, floor, item_bias, user_bias = (
-        random.random(150),
-        random.random(150) / 20,
-        normal(random, 150),
-        normal(random, 40),
-    )
-    interest = p @ q.T
-    interest[:, order[:70]] += dense(history) @ weights
-    scores = np.maximum(interest * gain, floor) * ndtr((x @ y.T + item_bias + user_bias[:, None]) / 0.7)
-    exact = scan.Exact(top.DISCOUNTED, x, y, item_bias, user_bias, 0.7)
-    allowed, barred = random.random(150) < 0.8, sparse(random)
-    lists = scan.Scan(p, q, order, gain, floor, history, top.as_panels(weights.T), exact).best(50, allowed, barred)
-    assert_best(lists, scores, allowed, barred)
+    assert_best(top_products.best_products(p, q, bias, Eligible(allowed, barred), n), p @ q.T + bias, allowed, barred)
 
 
 def test_closest_in_history(random):
@@ -231,7 +221,7 @@ def test_closest_in_history(random):
     lists = random.integers(150, size=(40, 4)).astype(np.int32)
     top.closest_in_history(0, 40, lists, rows.indptr, rows.indices, vectors, out := np.empty_like(lists))
     for (r, slot), item in np.ndenumerate(lists):
-        others = [known for known in entries(rows, r)[0] if known != item]
+        others = [known for known in entries(rows, r)[0] if known not in lists[r]]
         assert out[r, slot] == max(others, key=lambda known: vectors[known] @ vectors[item], default=top.EMPTY)
 
 

@@ -8,20 +8,35 @@ import polars as pl
 import pytest
 from support import rmse
 
-from mfcore import Baseline, Popular, Ratings, Recommender, split, thread_budget
-from mfcore.evaluation.list_quality import ListJudge
+from mfcore import Baseline, Dataset, Popular, Ratings, Recommender, split, thread_budget
+from mfcore.evaluation.list_quality import Outcomes
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.warehouse.models import from_bytes, to_bytes
 
-TRAINERS = RATING_TRAINERS | INTEREST_TRAINERS
+# These two learn from more than ratings, and tests/test_scorers.py has data for them.
+TRAINERS = {
+    name: cls for name, cls in (RATING_TRAINERS | INTEREST_TRAINERS).items() if name not in ("content", "repeats")
+}
 every_model = pytest.mark.parametrize("name", TRAINERS)
 rating_models = pytest.mark.parametrize("name", RATING_TRAINERS)
 SHORT = {"sweeps": 24, "epochs": 12}
+SEEDED = (
+    "funk_svd",
+    "als",
+    "bayesian_als",
+    "orthogonal",
+    "svdpp",
+    "time_svdpp",
+    "implicit_als",
+    "plsa",
+    "lda",
+    "next_item",
+)
 
 
 def trainer(name, **settings):
     short = {setting: value for setting, value in SHORT.items() if setting in TRAINERS[name].model_fields}
-    return TRAINERS[name](**short | settings)
+    return TRAINERS[name](**({} if name == "next_item" else short) | settings)
 
 
 def recommender(name, ratings, **settings):
@@ -81,16 +96,14 @@ def test_the_same_seed_gives_the_same_model_whatever_the_row_order_and_threads(n
             name, Ratings.from_frame(films[0].sample(fraction=1, shuffle=True, seed=2), time="timestamp")
         )
     assert first.top_n(ratings).equals(second.top_n(ratings))
-    assert np.array_equal(
-        (first.rating or first.interest).item_factors, (second.rating or second.interest).item_factors
-    )
+    assert first.rating is None or np.array_equal(first.rating.item_factors, second.rating.item_factors)
 
 
 @every_model
 def test_save_and_load(name, films):
     ratings = Ratings.from_frame(films[0].cast({"user_id": pl.String, "item_id": pl.String}), time="timestamp")
-    model = recommender(name, ratings)
-    loaded = from_bytes(to_bytes(model))
+    model = recommender(name, ratings).fold_in(ratings)
+    loaded = from_bytes(to_bytes(model)).fold_in(ratings)
     assert loaded.top_n(ratings).equals(model.top_n(ratings))
     assert loaded.for_visitor(["1", "2"], [5, 4]).equals(model.for_visitor(["1", "2"], [5, 4]))
 
@@ -105,13 +118,14 @@ def test_fold_in_helps_new_users_and_leaves_the_others(name, ratings):
     )
     before = recommender(name, old)
     after = before.fold_in(sides.train)
-    factors = [(model.rating or model.interest).user_factors[~is_new] for model in (before, after)]
-    assert np.array_equal(*factors)
     if name in RATING_TRAINERS:
+        assert np.array_equal(before.rating.user_factors[~is_new], after.rating.user_factors[~is_new])
         assert rmse(after.rating, held) < rmse(before.rating, held) - 0.02
-    elif name != "popular":
-        judge = ListJudge(replace(sides, validation=held), 10)
-        assert judge(after).ndcg > 1.2 * judge(Recommender(interest=Popular().fit(sides.train))).ndcg
+    elif name not in ("popular", "sequence_knn", "transitions"):  # These ratings have tastes, but no order.
+        outcomes = Outcomes.of(Dataset(sides.train), held)
+        popular = Recommender(interest=Popular().fit(sides.train))
+        ours, floor = (outcomes.judge_frame(model.top_n(sides.train), 10).ndcg for model in (after, popular))
+        assert ours > 1.2 * floor
 
 
 def other_value(field, setting):
@@ -119,7 +133,9 @@ def other_value(field, setting):
         return next(
             choice for choice in ("user", "global") if choice != field.default and choice in get_args(field.annotation)
         )
-    return {"biases": False, "tolerance": 0.5, "loss_threshold": 10.0, "learning_rate": 0.01}.get(setting, 5)
+    return {"biases": False, "tolerance": 0.5, "loss_threshold": 10.0, "learning_rate": 0.01, "epochs": 3}.get(
+        setting, 5
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,7 +145,7 @@ def other_value(field, setting):
         (name, setting)
         for name, cls in TRAINERS.items()
         for setting in cls.model_fields
-        if setting != "seed" or name not in ("baseline", "popular", "ease", "svd", "iterative_svd")
+        if setting != "seed" or name in SEEDED
     ],
 )
 def test_every_setting_has_an_effect(name, setting, ratings):

@@ -124,7 +124,10 @@ def test_threads_do_not_change_a_model_that_is_large_enough_to_use_them(trainer)
     arrays = synthetic(300_000, 5000, 3000)
     with thread_budget(1):
         alone = trainer.fit(Ratings.from_arrays(*arrays))
-    assert np.array_equal(trainer.fit(Ratings.from_arrays(*arrays)).user_factors, alone.user_factors)
+    together = trainer.fit(Ratings.from_arrays(*arrays))
+    assert np.array_equal(
+        *(model.scorer.factors if hasattr(model, "scorer") else model.user_factors for model in (alone, together))
+    )
 
 
 def test_bayesian_als_beats_als_untuned(ratings):
@@ -155,23 +158,24 @@ def test_topic_models_recover_planted_topics(trainer):
     users = np.repeat(np.arange(600), 12)
     topics = np.where(random.random(len(users)) < 0.8, users % 4, users // 4 % 4)
     model = trainer(topics=4).fit(Ratings.from_arrays(users, 30 * topics + random.integers(30, size=len(users))))
-    mass = model.item_factors.reshape(4, 30, 4).sum(axis=1)
+    mass = model.scorer.factors.reshape(4, 30, 4).sum(axis=1)
     assert np.allclose(mass.sum(axis=0), 1, atol=1e-4)
     assert (mass.max(axis=1) > 0.9).all()
 
 
 def test_implicit_als_solves_the_weighted_problem_over_all_pairs(ratings):
     trainer = ImplicitALS(factors=5, penalty=4, confidence=2)
-    items, picked = trainer.fit(ratings).item_factors, dense(ratings.by_user) > 0
-    users = trainer.fold(ratings.by_user.with_values(np.ones(len(ratings))), items, for_users=True)
+    items, picked = trainer.fit(ratings).scorer.factors, dense(ratings.by_user) > 0
+    users = trainer.solve(ratings.by_user.with_values(np.ones(len(ratings))), items, for_users=True)
     for user, row in zip(users[:20], picked, strict=False):
         weighted = items.T * (1 + 2 * row)
         assert np.allclose(user, np.linalg.solve(weighted @ items + 4 * np.eye(5), weighted @ row), atol=1e-3)
 
 
 def test_ease_regresses_each_item_on_the_others(ratings):
-    links = EASE(items=30, penalty=20).fit(ratings).links
-    picked, counts = (dense(ratings.by_user) > 0)[:, links.items], ratings.by_user.counts
+    scorer = EASE(items=30, penalty=20).fit(ratings).scorer
+    linked = np.argsort(scorer.place_after)[-30:]
+    picked, counts = (dense(ratings.by_user) > 0)[:, linked], ratings.by_user.counts
     assert picked.sum(axis=0).min() == np.sort(ratings.by_user.column_counts)[-30]
     system = picked.T * (counts**-0.25 * counts.sum() / (counts**0.75).sum()) @ picked
     expected = np.zeros((30, 30))
@@ -179,4 +183,4 @@ def test_ease_regresses_each_item_on_the_others(ratings):
         others = np.arange(30) != item
         inner = system[others][:, others]
         expected[others, item] = np.linalg.solve(inner + np.diag(20 + inner.diagonal() / 2), system[others, item])
-    assert np.allclose(links.panels, as_panels(expected.T), atol=1e-4)
+    assert np.allclose(scorer.weights.panels, as_panels(expected.T), atol=1e-4)

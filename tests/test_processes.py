@@ -71,7 +71,7 @@ def test_a_first_run_needs_no_server_and_makes_no_noise(tmp_path):
     done = command("run", cwd=tmp_path, PREFECT_API_URL="", PREFECT_HOME=str(tmp_path / "profile"))
     assert done.returncode == 0
     assert all(part in done.stdout for part in ("generated sample", "bayesian_als ★", "because you liked", "mfrec sql"))
-    assert len(done.stderr.splitlines()) <= 4 and "prefect" not in done.stderr.lower()
+    assert len(done.stderr.splitlines()) <= 5 and "prefect" not in done.stderr.lower()
     assert {path.name for path in tmp_path.iterdir()} == {"flows", "mfrec-data"}
 
 

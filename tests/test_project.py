@@ -9,7 +9,7 @@ from mfrec.cli import COMMANDS
 from mfrec.settings import TRAINERS, Settings
 
 DOCS = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-LAYERS = ["data|kernels", "models", "ranking", "evaluation", "warehouse"]
+LAYERS = ["data|kernels", "models", "ranking", "evaluation", "sources", "warehouse"]
 
 
 def test_every_command_and_setting_is_documented():
@@ -30,6 +30,6 @@ def test_imports_point_one_way(level):
     files = [file for folder in LAYERS[level].split("|") for file in (ROOT / "mfcore" / folder).rglob("*.py")]
     assert (
         files
-        and [file.name for file in files if re.search(rf"^(from|import) ({higher})", file.read_text(), re.MULTILINE)]
+        and [file.name for file in files if re.search(rf"^\s*(from|import) ({higher})", file.read_text(), re.MULTILINE)]
         == []
     )

@@ -5,12 +5,11 @@ import polars as pl
 import pytest
 from support import all_predictions, dense, rmse
 
-from mfcore import ALS, EASE, Baseline, BayesianALS, FunkSVD, ImplicitALS, Popular, Ratings, Recommender, Rules, split
+from mfcore import ALS, Baseline, BayesianALS, FunkSVD, ImplicitALS, Popular, Ratings, Recommender, Rules, split
 from mfcore.data.dataset import Dataset
 from mfcore.errors import TrainingError
 from mfcore.evaluation.contest import Contest, train_candidate
-from mfcore.evaluation.interest_choice import choose_ranking, tune_interest
-from mfcore.evaluation.list_quality import ListJudge
+from mfcore.evaluation.list_quality import Outcomes
 from mfcore.evaluation.search import climb
 from mfcore.evaluation.soundness import audit_model
 from mfcore.ranking.tables import make_tables
@@ -68,7 +67,8 @@ def test_rare_items_do_not_crowd_the_neighbours(films):
 
 
 def test_the_audit_finds_an_interest_model_that_is_not_finite(recommender):
-    broken = replace(recommender.interest, item_factors=recommender.interest.item_factors * np.nan)
+    broken = recommender.models["implicit_als"]
+    broken = replace(broken, scorer=replace(broken.scorer, factors=broken.scorer.factors * np.nan))
     assert audit_model(recommender) == [] != audit_model(replace(recommender, interest=broken))
 
 
@@ -97,18 +97,22 @@ def test_list_figures_by_hand():
     train = Ratings.from_arrays(list("aabbbcccc"), list("wxwxywxyz"), [3] * 9)
     order = train.users, train.items
     held = Ratings.from_arrays(list("aab"), list("yzz"), [1, 5, 5]).reindexed(*order)
-    sides = replace(split(train), train=train, validation=held)
-    figures = ListJudge(sides, 2)(Recommender(interest=Popular().fit(train))).figures
+
+    def judged(keep_seen):
+        lists = Recommender(interest=Popular().fit(train), rules=Rules(keep_seen=keep_seen)).top_n(train, 2)
+        return Outcomes.of(Dataset(train), held, keep_seen).judge_frame(lists, 2).figures
+
     # a is shown y, which they dislike, then z. b is shown only z.
     expected = {
         "ndcg": (1 / np.log2(3) + 1) / 2,
+        "hit_rate": 1,
         "recall": 1,
         "precision": 0.5,
         "coverage": 0.5,
         "disliked_share": 1 / 3,
     }
-    assert figures == pytest.approx(expected | {"repeat_share": 0, "users": 2})
-    assert ListJudge(sides, 2, keep_seen=True)(Recommender(interest=Popular().fit(train))).figures["repeat_share"] == 1
+    assert judged(False) == pytest.approx(expected | {"repeat_share": 0, "users": 2})
+    assert judged(True)["repeat_share"] == 1
 
 
 @pytest.mark.parametrize(("optimum", "found"), [(1, 1), (2.2, 2), (20, 16), (0.2, 0.25)])
@@ -132,29 +136,8 @@ def test_a_failed_candidate_cannot_win_and_a_near_tie_shows(ratings):
         Contest.judge(candidates[:1], floor)
 
 
-def test_items_and_users_beyond_the_links_get_real_scores(ratings):
-    judge = ListJudge(split(ratings), 10)
-    contest = choose_ranking([tune_interest(EASE(items=5), judge)], Recommender(), judge, by_time=False)
-    assert contest.winner.quality.ndcg > 1.5 * contest.yardsticks["most_popular"].ndcg
-
-
-def test_recency_and_repeats_are_chosen_where_they_pay():
-    random = np.random.default_rng(0)
-    users, days = random.integers(300, size=20_000), random.uniform(0, 300, 20_000)
-    # Each week has its own fashion within each of three kinds of customer, and everyone has a staple.
-    items = np.where(
-        random.random(20_000) < 0.3,
-        1000 + users % 50,
-        3 * (days / 2 + random.normal(0, 6, 20_000)).astype(int) + users % 3,
-    )
-    ratings = Ratings.from_arrays(users, items, None, days * 86_400)
-    judge = ListJudge(split(ratings, share=0.03), 10, keep_seen=True)
-    contest = choose_ranking([tune_interest(EASE(), judge)], Recommender(), judge, by_time=True)
-    assert (
-        contest.winner.quality.ndcg
-        > contest.yardsticks["recent_popular"].ndcg
-        > contest.yardsticks["most_popular"].ndcg
-    )
-    assert contest.winner.model.mix.repeats > 0 and contest.winner.model.mix.trend_days > 0
-    again = Recommender(interest=contest.winner.refit(ratings), rules=Rules(keep_seen=True)).top_n(ratings)
-    assert len(again.filter(pl.col("item_id") == 1000 + pl.col("user_id") % 50)) > 250
+def test_fold_in_needs_no_note_of_what_was_trained_on(ratings, films):
+    changed = films[0].with_columns(rating=pl.when(user_id=1).then(6 - pl.col("rating")).otherwise("rating"))
+    trained = ALS().fit(ratings)
+    folded = Recommender(trained).fold_in(Ratings.from_frame(changed)).rating
+    assert np.flatnonzero((folded.user_factors != trained.user_factors).any(axis=1)).tolist() == [0]

@@ -13,7 +13,7 @@ from support import Shop, code_blocks, post, until
 
 import mfrec
 from mfcore import ALS, FunkSVD, InputError, TrainingError
-from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
+from mfcore.models.catalogue import RATING_TRAINERS
 
 HOSTILE = "<script>alert(1)</script> [red]x[/] ';DROP TABLE items;-- \x1b[2J"
 
@@ -84,11 +84,18 @@ def test_comments_parquet_and_the_users_own_columns(done):
     columns = done.sql("SELECT comment FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid)")
     assert len(columns) > 50 and columns["comment"].null_count() == 0
     for name in tables["table_name"]:
-        assert (
-            len(pl.read_parquet((done.workspace / "parquet" / f"{name}.parquet").read_bytes()))
-            == done.value(f"SELECT count(*) FROM {name}")
-            > 0
+        assert len(pl.read_parquet((done.workspace / "parquet" / f"{name}.parquet").read_bytes())) == done.value(
+            f"SELECT count(*) FROM {name}"
         )
+    empty = {name for name in tables["table_name"] if not done.value(f"SELECT count(*) FROM {name}")}
+    assert empty <= {
+        "lists",
+        "list_fallbacks",
+        "live_quality",
+        "list_rules",
+        "visitor_items",
+        "visitor_links",
+    }  # This run has no named list, and no predecessor.
     assert done.sql("SELECT DISTINCT Bias_, rank, genre NOT NULL FROM items").rows() == [("mine", 1, True)]
     assert done.value("SELECT tags['storage_version'] FROM duckdb_databases() WHERE NOT internal") == "v1.4.0+"
 
@@ -178,7 +185,7 @@ def test_all_models_enter_unless_the_data_forbids(shop):
     assert shop.sql("SELECT model, note FROM leaderboard WHERE rmse IS NULL").rows() == [
         ("time_svdpp", "left out: needs timestamps")
     ]
-    assert set(shop.sql("FROM list_quality")["model"]) > set(INTEREST_TRAINERS)
+    assert set(shop.sql("FROM list_quality")["model"]) > {"ease", "implicit_als", "plsa", "lda", "content", "user_knn"}
     with pytest.raises(InputError, match="needs timestamps"):
         mfrec.run(models="time_svdpp")
 
@@ -201,7 +208,7 @@ def test_implicit_data_publishes_the_same_tables_with_no_ratings(shop):
     (shop.folder / "mfrec.toml").unlink()
     result = mfrec.run(shop.ratings.select("user_id", "item_id"), interest_models="ease,popular")
     assert result["implicit"] and shop.sql("SELECT model, rmse FROM leaderboard WHERE winner").rows() == [
-        ("ease", None)
+        ("ranker", None)
     ]
     assert shop.sql(
         "SELECT count(*), count(predicted_rating), count(predict_rating(user_id, item_id)) FROM recommendations"

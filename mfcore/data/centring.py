@@ -34,7 +34,7 @@ class Centred:
 def centre(ratings: Ratings, centring: Centring) -> Centred:
     """Centre `ratings.rated()`, once for all the trainers that ask."""
     rated = ratings.rated()
-    if centring not in rated.derived:
+    if centring not in rated.centred:
         offset = 0.0 if centring == "none" else rated.mean
         rows = rated.by_user.transform(lambda block: block.with_values(block.values - np.float32(offset)))
         # Taken before the shifts, so that a penalty means the same under each kind of centring.
@@ -47,8 +47,8 @@ def centre(ratings: Ratings, centring: Centring) -> Centred:
         if centring in ("user", "baseline"):
             rows = without_biases(rows, user_shift, item_shift)
         rows = rows.transform(lambda block: block.with_values(block.values / np.float32(spread)))
-        rated.derived[centring] = Centred(rows, offset, user_shift, item_shift, spread)
-    return rated.derived[centring]
+        rated.centred[centring] = Centred(rows, offset, user_shift, item_shift, spread)
+    return rated.centred[centring]
 
 
 def mean_square(rows: Rows) -> float:

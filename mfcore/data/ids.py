@@ -52,8 +52,14 @@ class Ids:
         return len(self.values)
 
     def __getitem__(self, rows: np.ndarray) -> "Ids":
-        """The ids where the mask is true."""
+        """The ids where a mask is true, or in these rising rows."""
+        if rows.dtype != bool:
+            return Ids(self.values.gather(rows))
         return self if rows.all() else Ids(self.values.filter(rows))
+
+    def shuffled(self) -> np.ndarray:
+        """The row numbers in an order that a hash of the ids decides."""
+        return np.argsort(scramble(self.hashes), kind="stable")
 
     def find(self, ids: Any) -> np.ndarray:
         """The row number of each id, or UNKNOWN. 42 and "42" are one id."""
@@ -68,8 +74,8 @@ class Ids:
 
     def including(self, ids: Any) -> "Ids":
         """These ids and the given ones."""
-        more = as_series(ids).filter(self.find(ids) == UNKNOWN)
-        return Ids(pl.concat([self.values, more.cast(self.values.dtype)]).unique().sort()) if len(more) else self
+        more = as_series(ids).filter(self.find(ids) == UNKNOWN).cast(self.values.dtype, strict=False).drop_nulls()
+        return Ids(pl.concat([self.values, more]).unique().sort()) if len(more) else self
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -84,8 +90,8 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return taken
 
 
-def mix(numbers: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit numbers (the SplitMix64 finaliser)."""
-    numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)
-    return numbers ^ (numbers >> 31)
+def scramble(numbers: np.ndarray) -> np.ndarray:
+    """Hash 64-bit numbers with the SplitMix64 finaliser."""
+    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return numbers ^ (numbers >> np.uint64(31))

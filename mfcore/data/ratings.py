@@ -1,5 +1,6 @@
 """Who rated what: ids, and a sparse matrix with one entry for each pair."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
-from mfcore.data.ids import UNKNOWN, Ids, mix
+from mfcore.data.ids import Ids
 from mfcore.data.rows import Rows
 from mfcore.errors import InputError
-from mfcore.threads import map_slices, thread_budget
+from mfcore.kernels.sparse import fingerprint_rows
+from mfcore.threads import map_rows, thread_budget
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,8 +24,8 @@ class Ratings:
     items: Ids
     by_user: Rows
     implicit: bool = False  # The values are weights of events (plays, purchases), not ratings.
-    events: "Ratings | None" = None  # Timed implicit data before its repeats were merged: a time split cuts these.
-    derived: dict[str, Any] = field(default_factory=dict, init=False)  # Costly results that trainers share.
+    events: "Ratings | None" = None  # Implicit data with times or types, before its repeats were merged.
+    centred: dict[str, Any] = field(default_factory=dict, init=False)  # By kind of centring, for trainers to share.
 
     @classmethod
     def from_arrays(
@@ -35,8 +37,8 @@ class Ratings:
         """
         with thread_budget() as budget:
             (users, user_index), (items, item_index) = budget.map(Ids.factorise, (user_ids, item_ids))
-            numbers = np.ones(len(user_index), np.float32) if values is None else _finite_numbers(values)
-            seconds = None if times is None else _seconds(times)
+            numbers = np.ones(len(user_index), np.float32) if values is None else finite_numbers(values)
+            seconds = None if times is None else seconds_since_1970(times)
             lengths = [len(column) for column in (user_index, item_index, numbers, seconds) if column is not None]
             if len(set(lengths)) > 1:
                 raise InputError(f"The ids, values and times must be equally long, but their lengths are {lengths}.")
@@ -92,10 +94,11 @@ class Ratings:
 
     def collected(self) -> "Ratings":
         """In this process's memory."""
-        return replace(self, by_user=self.by_user.collected(), events=None)
+        return replace(self, by_user=self.by_user.collected(), events=self.events and self.events.collected())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"derived": {}}  # Quicker to make again than to send.
+        # What is derived is quicker to make again than to send.
+        return vars(self) | {"centred": {}}
 
     def __len__(self) -> int:
         return self.by_user.size
@@ -131,48 +134,58 @@ class Ratings:
         """Only the entries where the mask is true. Row numbers stay, so some rows may be empty."""
         return replace(self, by_user=self.by_user.select(keep), events=None)
 
+    def with_events(self, keep: Callable[..., np.ndarray], *by_user: Any) -> "Ratings":
+        """Only the events that `keep` marks in each block of rows, as for `Rows.transform`. Row numbers stay."""
+        events = (self.events or self).by_user
+        kept = events.transform(lambda block, *more: block.select(keep(block, *more)), *by_user)
+        ratings = Ratings(self.users, self.items, kept, self.implicit)
+        return ratings.merged() if self.events else ratings
+
     def rated(self) -> "Ratings":
         """What a rating model learns from: the entries with a value, and only their users and items."""
-        if "rated" not in self.derived:
-            rows = self.by_user
-            if self.rated_count < len(self):
-                rows = rows.transform(lambda block: block.select(~np.isnan(block.values)))
-            has_user, has_item = rows.counts > 0, rows.column_counts > 0
-            if not has_item.all():
-                rows = rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum()))
-            if not has_user.all():
-                rows = rows.transform(lambda block: replace(block, indptr=np.unique(block.indptr)))
-            kept = Ratings(self.users[has_user], self.items[has_item], rows, self.implicit)
-            self.derived["rated"] = None if rows is self.by_user else kept  # A cycle would keep the arrays alive.
-        return self if self.derived["rated"] is None else self.derived["rated"]
+        return self if self._rated_part is None else self._rated_part
+
+    @cached_property
+    def _rated_part(self) -> "Ratings | None":
+        """None where that is everything, because a reference to itself would keep the arrays alive."""
+        rows = self.by_user
+        if self.rated_count < len(self):
+            rows = rows.transform(lambda block: block.select(~np.isnan(block.values)))
+        has_user, has_item = rows.counts > 0, rows.column_counts > 0
+        if not has_item.all():
+            rows = rows.renumbered(has_item.cumsum().clip(1) - 1, int(has_item.sum()))
+        if not has_user.all():
+            rows = rows.transform(lambda block: replace(block, indptr=np.unique(block.indptr)))
+        return (
+            None if rows is self.by_user else Ratings(self.users[has_user], self.items[has_item], rows, self.implicit)
+        )
 
     def reindexed(self, users: Ids, items: Ids) -> "Ratings":
         """The same entries in rows and columns for exactly these ids. Those of other ids go."""
         if users is self.users and items is self.items:
             return self
-        if items is self.items:
-            return Ratings(users, items, self.by_user.take(self.users.find(users.values)), self.implicit)
-        user_index = users.find(self.users.values)[self.by_user.row_of_entries()]
-        item_index = items.find(self.items.values)[self.by_user.indices]
-        keep = (user_index != UNKNOWN) & (item_index != UNKNOWN)
-        indices = (index[keep].astype(np.uint32) for index in (user_index, item_index))
-        times = None if self.times is None else self.times[keep]
-        return Ratings.from_indices(users, items, next(indices), next(indices), self.values[keep], times, self.implicit)
+        rows = self.by_user
+        if users is not self.users:
+            rows = rows.take(self.users.find(users.values))
+        if not items.values.equals(self.items.values):
+            column_of = items.find(self.items.values)
+            rows = rows.renumbered(column_of, len(items))
+            if (np.diff(column_of[column_of >= 0]) < 0).any():  # Numbers and text sort differently.
+                shape = len(users), len(items)
+                rows = Rows.sorted(rows.row_of_entries(), rows.indices, rows.values, rows.times, shape, rows.types)
+        return Ratings(users, items, rows, self.implicit, self.events and self.events.reindexed(users, items))
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
         """For each user, a number that changes when their entries do."""
-        hashes = self.items.hashes << 32
+        hashes = self.items.hashes
 
         def of_block(block: Rows) -> np.ndarray:
-            entries = np.empty(block.size, np.uint64)
-
-            def scramble(part: slice) -> None:
-                bits = np.nan_to_num(block.values[part], nan=np.inf).view(np.uint32)
-                entries[part] = mix(hashes[block.indices[part]] | bits)
-
-            map_slices(scramble, block.size, 100_000)
-            return block.row_sums(entries, np.uint64)
+            out, bits = np.empty(len(block), np.uint64), block.values.view(np.uint32)
+            map_rows(
+                lambda *span: fingerprint_rows(*span, block.indptr, block.indices, bits, hashes, out), block.indptr
+            )
+            return out
 
         return self.by_user.stacked(of_block)
 
@@ -207,7 +220,7 @@ def without_repeats(rows: Rows, add_up: bool) -> Rows:
     return merged
 
 
-def _finite_numbers(values: Any) -> np.ndarray:
+def finite_numbers(values: Any) -> np.ndarray:
     try:
         numbers = np.require(values, np.float32, ["C", "W"])
     except (TypeError, ValueError) as error:
@@ -217,7 +230,7 @@ def _finite_numbers(values: Any) -> np.ndarray:
     return numbers
 
 
-def _seconds(times: Any) -> np.ndarray:
+def seconds_since_1970(times: Any) -> np.ndarray:
     series = times
     if not isinstance(times, pl.Series):
         array = np.asarray(times)

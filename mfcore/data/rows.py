@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from mfcore.data.ids import UNKNOWN
 from mfcore.kernels.simd import lanes_of, padded
 from mfcore.kernels.sparse import line_fits, multiply, pair_products, scatter, tally
 from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
@@ -76,6 +77,17 @@ class Rows:
     def empty(cls, rows: int, columns: int) -> "Rows":
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32), columns)
 
+    @classmethod
+    def identity(cls, size: int) -> "Rows":
+        return cls(np.arange(size + 1), np.arange(size, dtype=np.uint32), np.ones(size, np.float32), size)
+
+    @classmethod
+    def from_table(cls, indices: np.ndarray, values: np.ndarray, columns: int) -> "Rows":
+        """From two arrays of (rows, n), in which a negative index stands for no entry."""
+        is_filled = indices >= 0
+        indptr = np.append(0, is_filled.sum(axis=1).cumsum())
+        return cls(indptr, indices[is_filled].astype(np.uint32), values[is_filled].astype(np.float32), columns)
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
@@ -94,6 +106,11 @@ class Rows:
     @property
     def has_types(self) -> bool:
         return self.types is not None
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The matrix as kernels take it."""
+        return self.indptr, self.indices, self.values
 
     def gather(self, work: Callable[..., Any], *by_row: Any) -> list[Any]:
         """work(block, its rows of each of `by_row`) for each block of rows. In memory, the matrix is one block."""
@@ -158,7 +175,17 @@ class Rows:
         indptr = np.append(0, counts.cumsum())
         return self._entries(indptr, np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1]))
 
-    def _entries(self, indptr: np.ndarray, chosen: np.ndarray) -> "Rows":
+    def between(self, start: int, stop: int) -> "Rows":
+        """Rows start to stop, in the same memory."""
+        first, last = self.indptr[start], self.indptr[stop]
+        return self._entries(self.indptr[start : stop + 1] - first, slice(first, last))
+
+    def scaled(self, by_row: np.ndarray | None = None, by_column: np.ndarray | None = None) -> "Rows":
+        """With each value multiplied by its row's factor and by its column's."""
+        values = self.values if by_row is None else self.values * np.repeat(by_row.astype(np.float32), self.counts)
+        return self.with_values(values if by_column is None else values * by_column.astype(np.float32)[self.indices])
+
+    def _entries(self, indptr: np.ndarray, chosen: np.ndarray | slice) -> "Rows":
         times = None if self.times is None else self.times[chosen]
         types = None if self.types is None else self.types[chosen]
         return Rows(indptr, self.indices[chosen], self.values[chosen], self.columns, times, types)
@@ -172,16 +199,32 @@ class Rows:
 
         return self.transform(renumber)
 
-    def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Whether there is an entry at each of these places. The matrix's rows must be sorted."""
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The position of the entry at each of these places, or UNKNOWN. The matrix's rows must be sorted."""
         keys = np.append(np.repeat(np.arange(len(self)) * self.columns, self.counts) + self.indices, 2**62)
         wanted = rows.astype(np.int64) * self.columns + columns
-        return keys[np.searchsorted(keys, wanted)] == wanted
+        positions = np.searchsorted(keys, wanted)
+        return np.where((keys[positions] == wanted) & (columns >= 0), positions, UNKNOWN)
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The value at each of these places, or 0."""
+        return np.append(self.values, np.float32(0))[self.find(rows, columns)]
+
+    def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.find(rows, columns) != UNKNOWN
 
     def row_sums(self, entries: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         sums: np.ndarray = np.zeros(len(self), dtype)
         sums[self.counts > 0] = np.add.reduceat(entries, self.indptr[:-1][self.counts > 0], dtype=dtype)
         return sums
+
+    def row_extremes(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest of each row's entries. NaN is passed over, and stands for a row with no others."""
+        has_any = self.counts > 0
+        lowest, highest = np.full((2, len(self)), np.nan)
+        lowest[has_any] = np.fmin.reduceat(entries, self.indptr[:-1][has_any])
+        highest[has_any] = np.fmax.reduceat(entries, self.indptr[:-1][has_any])
+        return lowest, highest
 
     def __matmul__(self, dense: np.ndarray) -> np.ndarray:
         wide = padded(dense)

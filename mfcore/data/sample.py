@@ -23,7 +23,11 @@ START_OF_2024, YEAR = 1_704_067_200, 366 * 86_400
 
 
 def sample(users: int = 1200, seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Ratings of 1 to 5 for invented films, and their titles. Users pick, and rate up, the genres that they favour."""
+    """Ratings of 1 to 5 for invented films, and their titles.
+
+    Users pick, and rate up, the genres that they favour. Films come out through the year and are watched most while
+    they are new, and each user takes up one genre after another.
+    """
     random = np.random.default_rng(seed)
     films = [
         (f"The {adjective} {noun}", genre)
@@ -33,13 +37,16 @@ def sample(users: int = 1200, seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame
     genre_of = np.repeat(np.arange(len(GENRES)), len(films) // len(GENRES))
     quality, fame = random.normal(0, 0.4, len(films)), random.normal(0, 0.9, len(films))
     style = random.normal(0, 0.5, (len(films), 2))
+    calendar = np.random.default_rng([seed, 1])
+    release = calendar.random(len(films))
     frames = []
     for user in range(1, users + 1):
         taste = random.normal(0, 0.7, len(GENRES))[genre_of] + style @ random.normal(0, 0.6, 2)
         count = int(min(8 + random.lognormal(3, 0.8), len(films) / 2))
         seen = np.argsort(-(fame + quality + 1.5 * taste + random.gumbel(size=len(films))))[:count]
         stars = random.normal(2.9, 0.35) + quality[seen] + 0.8 * taste[seen] + random.normal(0, 0.5, count)
-        times = START_OF_2024 + random.integers(YEAR, size=count)
+        season, chance = calendar.random(len(GENRES))[genre_of[seen]], random.integers(YEAR, size=count) / YEAR
+        times = START_OF_2024 + (YEAR * (0.3 * release[seen] + 0.45 * season + 0.25 * chance)).astype(int)
         frames.append((np.full(count, user), seen + 1, np.clip(np.rint(stars), 1, 5), times))
     ratings = pl.DataFrame(
         list(map(np.concatenate, zip(*frames, strict=True))), ["user_id", "item_id", "rating", "timestamp"]

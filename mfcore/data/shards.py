@@ -47,7 +47,7 @@ class ShardedRows(Rows):
             if isinstance(value, ShardedRows):
                 return value.blocks[number]
             start, stop = self.edges[number : number + 2]
-            return _between(value, start, stop) if isinstance(value, Rows) else value[start:stop]
+            return value.between(start, stop) if isinstance(value, Rows) else value[start:stop]
 
         shared = self.cluster.share(work)
         return self.cluster.deal(
@@ -78,16 +78,12 @@ class ShardedRows(Rows):
         deal = self.cluster.deal
         turned = deal((Rows.transposed, block) for block in self.blocks)
         cuts = balanced_edges(np.append(0, self.column_counts.cumsum()), len(self.blocks)).tolist()
-        pieces = (deal((_between, block, *span) for block in turned) for span in pairwise(cuts))
+        pieces = (deal((Rows.between, block, *span) for block in turned) for span in pairwise(cuts))
         return ShardedRows(self.cluster, deal((_side_by_side, *each) for each in pieces))
 
 
 def _outline(block: Rows) -> tuple[np.ndarray, int, bool, bool]:
     return block.counts, block.columns, block.has_times, block.has_types
-
-
-def _between(block: Rows, start: int, stop: int) -> Rows:
-    return block.take(np.arange(start, stop))
 
 
 def _side_by_side(*pieces: Rows) -> Rows:

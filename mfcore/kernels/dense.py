@@ -49,19 +49,33 @@ def principal_factors(
     return times(left, to_left @ u[:, :rank] * root), times(right, to_right @ vt[:rank].T * root)
 
 
-def inverse(matrix: np.ndarray) -> np.ndarray:
-    """Invert a positive definite float32 matrix in place, by halves.
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    """Turn a positive definite float32 matrix, in place, into the inverse R of its lower Cholesky factor.
 
-    LAPACK's own routine is one long call on one thread. This is nearly all products, which the budget shares out.
+    The matrix's inverse is R' R. LAPACK's own routine is one long call on one thread that holds the GIL, while this
+    works by halves and is nearly all products, which the budget shares out. Inverting the halves themselves would be
+    shorter, but loses all precision in float32 on ordinary data.
     """
     half = len(matrix) // 2
     if half < 64:
-        matrix[:] = np.linalg.inv(matrix)
+        matrix[:] = np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
         return matrix
-    top, corner, bottom = matrix[:half, :half], matrix[:half, half:], matrix[half:, half:]
-    solved = times(inverse(top), corner, rows_per_job=512)
-    bottom -= times(corner.T, solved, rows_per_job=512)
-    corner[:] = -times(solved, inverse(bottom), rows_per_job=512)
-    top -= times(corner, solved.T, rows_per_job=512)
-    matrix[half:, :half] = corner.T
+    top, corner, bottom = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
+    factor = times(corner, inverse_root(top).T, rows_per_job=512)
+    bottom -= times(factor, factor.T, rows_per_job=512)
+    corner[:] = -times(inverse_root(bottom), times(factor, top, rows_per_job=512), rows_per_job=512)
+    matrix[:half, half:] = 0
     return matrix
+
+
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of a positive definite float32 matrix, which is overwritten."""
+    root, result = inverse_root(matrix), np.empty_like(matrix)
+
+    def fill(rows: slice) -> None:
+        # R is 0 above its diagonal and the result is symmetric, which spares five sixths of the work.
+        part = root[rows.start :, rows].T @ root[rows.start :, : rows.stop]
+        result[rows, : rows.stop], result[: rows.stop, rows] = part, part.T
+
+    map_slices(fill, len(root), 256)
+    return result

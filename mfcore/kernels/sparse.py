@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from mfcore.kernels.simd import Lanes, filled, kernel, load, store
+from mfcore.data.ids import scramble
+from mfcore.kernels.simd import Lanes, filled, inlined, kernel, load, store
 
 Array = np.ndarray
+
+_scramble = inlined(scramble)
+_INFINITY_BITS = np.uint32(0x7F800000)
 
 
 @kernel
@@ -73,3 +77,30 @@ def line_fits(start: int, stop: int, indptr: Array, indices: Array, values: Arra
             product += values[np.uint64(entry)] * at
             square += at * at
         out[0, r], out[1, r] = product, square
+
+
+@kernel
+def order_by_time(start: int, stop: int, indptr: Array, times: Array, order: Array, moments_back: Array) -> None:
+    """For rows start..stop: the entries' positions, oldest first, and each entry's number of later distinct times."""
+    for r in range(start, stop):
+        first, last = indptr[r], indptr[r + 1] - 1
+        for place, entry in enumerate(np.argsort(times[first : last + 1], kind="mergesort")):
+            order[first + place] = first + entry
+        later = 0
+        for place in range(last, first - 1, -1):
+            later += place < last and times[order[place]] != times[order[place + 1]]
+            moments_back[order[place]] = later
+
+
+@kernel
+def fingerprint_rows(
+    start: int, stop: int, indptr: Array, indices: Array, value_bits: Array, column_hashes: Array, out: Array
+) -> None:
+    """out[r] = a sum of hashes of row r's columns and float32 values. Every NaN counts as one value."""
+    for r in range(start, stop):
+        total = np.uint64(0)
+        for entry in range(np.uint64(indptr[r]), np.uint64(indptr[r + 1])):
+            bits = value_bits[entry]
+            bits = _INFINITY_BITS if bits & _INFINITY_BITS == _INFINITY_BITS else bits
+            total += _scramble(column_hashes[indices[entry]] << np.uint64(32) | np.uint64(bits))
+        out[r] = total

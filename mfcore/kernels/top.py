@@ -1,22 +1,16 @@
 """Scoring every item for a block of users and keeping the best, without ever storing the scores."""
 
-import math
-
 import numpy as np
 
-from mfcore.kernels.simd import LANE, above, filled, inlined, kernel, load, lowest_bit, padded, store
+from mfcore.kernels import shortlist
+from mfcore.kernels.shortlist import EMPTY
+from mfcore.kernels.simd import LANE, above, filled, kernel, load, lowest_bit, padded, store
 
 Array = np.ndarray
 
 PANEL = 64  # Items scored at once, in registers.
 _LANES = (0,) * (PANEL // LANE)
 _ONE = np.uint64(1)
-EMPTY = -1
-
-# What becomes of a panel's score s, given the exact value z = item_bias + user_factors . item_factors.
-AS_IS = 0  # s
-REPLACED = 1  # z, which s only bounds from above
-DISCOUNTED = 2  # s x the normal probability of (z + user_bias) / spread
 
 
 def as_panels(matrix: Array) -> Array:
@@ -27,98 +21,68 @@ def as_panels(matrix: Array) -> Array:
     return padded(by_panel.reshape(-1, PANEL))
 
 
-@inlined
-def _sink(scores, places, r, size, score, place):  # type: ignore[no-untyped-def]
-    """Replace the root of row r's heap, which is its worst entry: the lowest score, and of equals the last place."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = np.uint64(2 * at + 1)
-        other = np.uint64(min(2 * at + 2, size - 1))
-        a, b = scores[r, child], scores[r, other]
-        child = other if (b < a) | ((b == a) & (places[r, other] > places[r, child])) else child
-        if (scores[r, child] > score) | ((scores[r, child] == score) & (places[r, child] < place)):
-            break
-        scores[r, np.uint64(at)], places[r, np.uint64(at)] = scores[r, child], places[r, child]
-        at = np.int64(child)
-    scores[r, np.uint64(at)], places[r, np.uint64(at)] = score, place
-
-
 @kernel
 def keep_best(
-    vectors: Array, panels: Array, link_indptr: Array, link_indices: Array, link_values: Array, links: Array,
-    linked: int, gain: Array, floor: Array, allowed: Array, barred_indptr: Array, barred_indices: Array,
-    place_of: Array, mode: int, user_factors: Array, user_bias: Array, item_factors: Array, item_bias: Array,
-    spread: float, scores: Array, places: Array,
+    vectors: Array, panels: Array, allowed: Array, barred: tuple[Array, Array, Array], place_of: Array,
+    exact: tuple[Array, Array, Array], scores: Array, places: Array,
 ) -> int:  # fmt: skip
     """Fill scores and places (users, n) with each user's best items, best first, and EMPTY where they run out.
 
-    Items stand in places, PANEL to a panel. A user's score for a place, before `mode` has its say, is
-
-        max(floor, gain x (vectors[user] . the place's column of panels + sum of link_values x links[link_indices]))
-
-    vectors: (users, k). panels: from `as_panels`. links: the same, with `linked` for k and for the number of places.
-    gain, floor: (panels, PANEL). allowed: (panels,) bits. Barred entries are items; place_of (items,) places them.
-    item_factors, item_bias: by place. Returns how many scores needed a closer look.
+    Items stand in places, PANEL to a panel. A score is vectors[user] . the place's column of `panels`.
+    allowed: (panels,) bits. barred: a sparse matrix of users by items, which place_of (items,) places.
+    exact: user factors, and item factors and biases by place. Unless they are empty, the score above is only an upper
+    bound of bias + user factors . item factors, which counts in its place. Returns how many scores got a closer look.
     """
     users, n = scores.shape
     k = vectors.shape[1]
-    barred = np.zeros((len(allowed), users), np.uint64)
-    worst = np.empty(users, np.float32)
+    user_factors, item_factors, item_bias = exact
+    barred_indptr, barred_items, _ = barred
+    barred_bits = np.zeros((len(allowed), users), np.uint64)
+    keys, counts = np.empty((users, shortlist.capacity(n)), np.int64), np.zeros(users, np.int64)
+    worst = np.full(users, -np.inf, np.float32)
     for r in range(users):
-        worst[r] = -np.inf
-        for slot in range(n):
-            scores[r, slot], places[r, slot] = -np.inf, EMPTY
         for entry in range(barred_indptr[r], barred_indptr[r + 1]):
-            place = place_of[barred_indices[entry]]
-            barred[place // PANEL, r] |= _ONE << np.uint64(place % PANEL)
-    spilled = np.empty((1, PANEL), np.float32)
+            place = place_of[barred_items[entry]]
+            barred_bits[place // PANEL, r] |= _ONE << np.uint64(place % PANEL)
+    spilled, promising = np.empty((2, PANEL), np.float32), np.empty(2, np.uint64)
     looked_at = 0
 
     for panel in range(len(allowed)):
         if not allowed[panel]:
             continue
-        highest_floor = np.float32(-np.inf)
-        for lane in range(PANEL):
-            highest_floor = max(highest_floor, floor[panel, lane])
-        for r in range(users):
-            total = filled(0, _LANES)
+        # Two users share each load of the panel, and each one's additions run while the other's wait.
+        for first in range(0, users, 2):
+            second = min(first + 1, users - 1)
+            of_first = of_second = filled(0, _LANES)
             for j in range(k):
-                total = total + vectors[r, j] * load(panels, panel * k + j, _LANES)
-            if panel * PANEL < linked:
-                for entry in range(link_indptr[r], link_indptr[r + 1]):
-                    link = load(links, panel * linked + link_indices[np.uint64(entry)], _LANES)
-                    total = total + link_values[np.uint64(entry)] * link
-            total = total * load(gain, panel, _LANES)
-            promising = allowed[panel] if highest_floor > worst[r] else above(total, worst[r]) & allowed[panel]
-            if not promising:
+                column = load(panels, panel * k + j, _LANES)
+                of_first, of_second = of_first + vectors[first, j] * column, of_second + vectors[second, j] * column
+            first_bits, second_bits = above(of_first, worst[first]), above(of_second, worst[second])
+            if not first_bits | second_bits:
                 continue
-            promising &= ~barred[panel, r]
-            store(spilled, 0, total)
-            while promising:
-                lane = lowest_bit(promising)
-                promising &= promising - _ONE
-                score = max(spilled[0, lane], floor[panel, lane])
-                if score <= worst[r]:
-                    continue
-                looked_at += 1
-                place = panel * PANEL + lane
-                if mode != AS_IS:
-                    z = np.float32(0)
-                    for j in range(user_factors.shape[1]):
-                        z += user_factors[r, j] * item_factors[np.uint64(place), j]
-                    z += item_bias[place]
-                    if mode == DISCOUNTED:
-                        z = score * np.float32(0.5 * math.erfc(-(z + user_bias[r]) / (spread * math.sqrt(2))))
-                    score = z
-                if score > worst[r]:
-                    _sink(scores, places, r, n, score, place)
-                    worst[r] = scores[r, 0]
+            store(spilled, 0, of_first)
+            store(spilled, 1, of_second)
+            promising[0], promising[1] = first_bits, second_bits
+            for r in range(first, second + 1):
+                bits = promising[r - first] & allowed[panel] & ~barred_bits[panel, r]
+                while bits:
+                    lane = lowest_bit(bits)
+                    bits &= bits - _ONE
+                    score, place = spilled[r - first, lane], panel * PANEL + lane
+                    if len(item_bias) and score > worst[r]:
+                        looked_at += 1
+                        score = np.float32(0)
+                        for j in range(user_factors.shape[1]):
+                            score += user_factors[r, j] * item_factors[np.uint64(place), j]
+                        score += item_bias[place]
+                    if score > worst[r]:
+                        keys[r, counts[r]] = shortlist.key_of(score, place)
+                        counts[r] += 1
+                        if counts[r] == keys.shape[1] or counts[r] == n:
+                            counts[r], worst[r] = shortlist.cut_back(keys[r], counts[r], n)
 
     for r in range(users):
-        for last in range(n - 1, 0, -1):
-            score, place = scores[r, last], places[r, last]
-            scores[r, last], places[r, last] = scores[r, 0], places[r, 0]
-            _sink(scores, places, r, last, score, place)
+        shortlist.write_best(keys[r], counts[r], scores[r], places[r])
     return looked_at
 
 
@@ -126,7 +90,7 @@ def keep_best(
 def closest_in_history(
     start: int, stop: int, lists: Array, indptr: Array, indices: Array, vectors: Array, out: Array
 ) -> None:
-    """out[u, slot] = the item of row u, other than itself, whose vector has the largest product with lists[u, slot]'s.
+    """out[u, slot] = the item of row u, and not of list u, whose vector has the largest product with lists[u, slot]'s.
 
     lists, out: (users, n), with EMPTY for none. vectors: (items, k).
     """
@@ -136,6 +100,8 @@ def closest_in_history(
             best[slot], out[u, slot] = -np.inf, EMPTY
         for entry in range(indptr[u], indptr[u + 1]):
             known = indices[entry]
+            if known in lists[u]:
+                continue
             for slot in range(len(best)):
                 if lists[u, slot] == EMPTY:
                     break
@@ -143,5 +109,5 @@ def closest_in_history(
                 closeness = np.float32(0)
                 for j in range(vectors.shape[1]):
                     closeness += vectors[known, j] * vectors[listed, j]
-                if closeness > best[slot] and known != listed:
+                if closeness > best[slot]:
                     best[slot], out[u, slot] = closeness, known

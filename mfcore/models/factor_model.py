@@ -1,15 +1,18 @@
 """What every rating trainer returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mfcore.data.ids import UNKNOWN, Ids, take_rows
+from mfcore.data.lists import Eligible, Lists
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import products
 from mfcore.models.ridge import Penalty, Prior
+from mfcore.models.top_products import best_products
+from mfcore.threads import thread_budget
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class FactorModel:
     item_prior: Penalty | Prior
     history: tuple[Round, ...] = ()
     rounds: int = 0  # The round of the history that this model is from.
+    # What the rows were fitted to, so that fold-in can tell what is new.
+    user_fingerprints: np.ndarray = field(kw_only=True)
+    item_counts: np.ndarray = field(kw_only=True)
 
     def __repr__(self) -> str:
         return (
@@ -58,9 +64,16 @@ class FactorModel:
 
     def top_n(self, ratings: Ratings, n: int = 10) -> pl.DataFrame:
         """For each user of `ratings`, the n items with the highest predicted rating that they have not rated."""
-        from mfcore.ranking.recommender import Recommender  # A shortcut for users; ranking is built on this module.
+        with thread_budget():
+            seen = ratings.reindexed(ratings.users, self.items).by_user
+            model = self.reindexed(ratings.users, self.items)
+            lists = model.best_rated(Eligible(np.ones(len(self.items), bool), seen), n)
+            return lists.to_frame(model.users, model.items, model.predict_rows)
 
-        return Recommender(self).top_n(ratings, n)
+    def best_rated(self, eligible: Eligible, n: int) -> Lists:
+        """Each of the model's users' best items. The scores are not clipped, so that they still have an order."""
+        lists = best_products(self.user_factors, self.item_factors, self.item_bias, eligible, n)
+        return replace(lists, scores=lists.scores + (self.user_bias[:, None] + np.float64(self.offset)))
 
     def reindexed(self, users: Ids, items: Ids) -> "FactorModel":
         """The same predictions, with rows for exactly these ids."""
@@ -75,4 +88,6 @@ class FactorModel:
             item_bias=take_rows(self.item_bias, item_rows),
             user_factors=take_rows(self.user_factors, user_rows),
             item_factors=take_rows(self.item_factors, item_rows),
+            user_fingerprints=take_rows(self.user_fingerprints, user_rows),
+            item_counts=take_rows(self.item_counts, item_rows),
         )

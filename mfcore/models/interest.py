@@ -1,132 +1,127 @@
-"""What every interest trainer returns: a model of what a user would pick."""
+"""The three parts of a model of what users pick: its settings, what it learnt, and the two together with item ids."""
 
-from abc import abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from mfcore.data.dataset import Dataset
+from mfcore.data.histories import Histories
 from mfcore.data.ids import UNKNOWN, Ids, take_rows
+from mfcore.data.lists import Eligible, Lists
+from mfcore.data.norms import Norms
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
-from mfcore.data.signal import Signal
-from mfcore.kernels.top import as_panels
 from mfcore.models.trainer import Seed
 from mfcore.options import Options
 from mfcore.threads import thread_budget
 
-
-@dataclass(frozen=True)
-class Mix:
-    """How the parts of an interest model add up. Validation chooses it."""
-
-    factors: float = 1.0  # The weight of the factors' product.
-    links: float = (
-        0.0  # The weight of the links. Items that have links leave this share of the factors' weight to them.
-    )
-    repeats: float = 0.0  # Added for a linked item that the user already has.
-    trend: float = 0.0  # The power of the item's recent popularity over its all-time popularity.
-    trend_days: float = 0.0  # The half-life of "recent".
-    history_days: float = 0.0  # The half-life of an event in training and in a user's history.
+Signals = dict[str, np.ndarray]  # Inputs of the ranker by name, each (users, candidates) or able to broadcast to that.
+SCORER_CLASSES: dict[str, type] = {}  # Every subclass of Scorer, by the name that it is stored under.
 
 
 @dataclass(frozen=True, eq=False)
-class Links:
-    """Item-to-item weights among the most picked items."""
+class Scorer(ABC):
+    """What was learnt about items. It knows no user's id, and meets each one as a history.
 
-    items: np.ndarray  # Row numbers, or UNKNOWN for an item that has gone.
-    panels: np.ndarray  # weights.T as the list kernel reads it, where weights[j, i] is what having j adds to i.
+    Its fields are stored as they are. An array has a row for each item, and a `Rows` links items to items.
+    """
 
-    @classmethod
-    def of(cls, items: np.ndarray, weights: np.ndarray) -> "Links":
-        return cls(items, as_panels(weights.T))
+    def __init_subclass__(cls) -> None:
+        SCORER_CLASSES[cls.__name__] = cls
 
-    def history(self, rows: Rows) -> Rows:
-        """Only the linked items, numbered by their place among them."""
-        place = np.full(rows.columns + 1, UNKNOWN)
-        place[self.items] = np.arange(len(self.items))
-        return rows.renumbered(place[:-1], len(self.items))
+    def fold_in(self, users: Histories) -> Any:
+        """Whatever `propose` and `score` need to know of these users, such as their vectors."""
+        return users
+
+    def propose(self, users: Any, eligible: Eligible, n: int) -> list[Lists]:
+        """Each user's n best eligible items, by one measure or several. The first is the scorer's own list."""
+        return []
+
+    @abstractmethod
+    def score(self, users: Any, candidates: np.ndarray) -> Signals:
+        """Signals for the item rows (users, candidates). The first is the scorer's own, and higher is better."""
+
+    def reindexed(self, old_rows: np.ndarray, old_count: int) -> Self:
+        """With these of its item rows, in this order. UNKNOWN gives an item of which nothing is known."""
+        new_row_of = np.full(old_count + 1, UNKNOWN)
+        new_row_of[old_rows] = np.arange(len(old_rows))
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: moved(part) for name, part in value.items()}
+            if isinstance(value, Rows):
+                return value.take(old_rows).renumbered(new_row_of[:-1], len(old_rows))
+            return take_rows(value, old_rows) if isinstance(value, np.ndarray) else value
+
+        return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
 
 
-@dataclass(frozen=True, eq=False)
-class InterestModel:
-    """interest = trend x (user factors . item factors + history @ links), and never less than a trace of popularity."""
-
-    users: Ids
-    items: Ids
-    user_factors: np.ndarray
-    item_factors: np.ndarray
-    popularity: np.ndarray
-    recent_popularity: np.ndarray
-    trainer: "InterestTrainer"  # Of the factors, with its settings fixed: it folds new rows in.
-    links: Links | None = None
-    mix: Mix = field(default_factory=Mix)
-
-    def reindexed(self, users: Ids, items: Ids) -> "InterestModel":
-        """With rows for exactly these ids."""
-        if users is self.users and items is self.items:
-            return self
-        item_rows, links = self.items.find(items.values), self.links
-        if links:
-            links = replace(links, items=np.append(items.find(self.items.values), UNKNOWN)[links.items])
-        return replace(
-            self,
-            users=users,
-            items=items,
-            user_factors=take_rows(self.user_factors, self.users.find(users.values)),
-            item_factors=take_rows(self.item_factors, item_rows),
-            popularity=take_rows(self.popularity, item_rows),
-            recent_popularity=take_rows(self.recent_popularity, item_rows),
-            links=links,
-        )
-
-    def mixed(self, signal: Signal, mix: Mix) -> "InterestModel":
-        """With this mix, and with popularity counted on a signal that has the same ids."""
-        return replace(
-            self, mix=mix, popularity=signal.popularity(), recent_popularity=signal.popularity(mix.trend_days)
-        )
+def relative(scores: np.ndarray) -> np.ndarray:
+    """Each user's scores over the largest of them in size, so that long and short histories compare."""
+    return scores / np.maximum(np.abs(scores).max(axis=-1, keepdims=True), np.float32(1e-20))
 
 
 class InterestTrainer(Options):
-    """Settings that can `fit` an interest model."""
+    """Settings that can `fit` a scorer."""
 
     name: ClassVar[str]
     takes_shards: ClassVar[bool] = False
+    # Whether it only counts, and so is quick. Then it is not stored, and each update learns it anew.
+    is_relearnt: ClassVar[bool] = False
 
     seed: Seed = 0
 
     @abstractmethod
-    def learn(self, signal: Signal) -> tuple[np.ndarray, np.ndarray] | Links:
-        """User and item factors, or links."""
+    def learn(self, dataset: Dataset) -> Scorer: ...
 
-    def fold(self, rows: Rows, other_factors: np.ndarray, *, for_users: bool) -> np.ndarray:
-        """Factors for these rows of a signal, with the other side held."""
-        return np.zeros((len(rows), other_factors.shape[1]), np.float32)
+    def missing(self, dataset: Dataset) -> str:
+        """What the data lacks for this scorer, such as "needs timestamps". It is empty if the scorer can run."""
+        return ""
 
-    def at_strength(self, strength: float) -> "InterestTrainer":
-        """With an automatic penalty fixed at this multiple of its usual size. Itself, if it has none."""
-        return self
+    def resume(self, scorer: Any, dataset: Dataset) -> Scorer:
+        """Learn from data that has grown since this scorer learnt from it. By default that starts from nothing."""
+        return self.learn(dataset)
 
-    def fit(self, data: Ratings | Signal) -> InterestModel:
-        signal = data if isinstance(data, Signal) else Signal.of(data)
-        users, items, trainer = signal.ratings.users, signal.ratings.items, self.at_strength(1.0)
+    def update(self, scorer: Any, dataset: Dataset) -> Scorer:
+        """Take in what is new with no training. The scorer has the data's items already."""
+        return scorer
+
+    def fit(self, data: Ratings | Dataset) -> "InterestModel":
+        dataset = Dataset.of(data)
         with thread_budget():
-            learnt = trainer.learn(signal)
-        links = learnt if isinstance(learnt, Links) else None
-        factors = no_factors(signal) if isinstance(learnt, Links) else learnt
-        mix = Mix(links=float(links is not None), history_days=signal.half_life_days)
-        return InterestModel(users, items, *factors, signal.popularity(), signal.popularity(), trainer, links, mix)
+            return self.model_of(self.learn(dataset), dataset)
+
+    def model_of(self, scorer: Scorer, dataset: Dataset) -> "InterestModel":
+        return InterestModel(self, dataset.items, dataset.norms, dataset.picks.column_counts, scorer)
 
 
-def no_factors(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
-    return np.zeros((len(signal.by_user), 0), np.float32), np.zeros((signal.by_user.columns, 0), np.float32)
+@dataclass(frozen=True, eq=False)
+class InterestModel:
+    trainer: InterestTrainer
+    items: Ids
+    norms: Norms  # Of the data that it learnt from.
+    counts: np.ndarray  # Each item's users in that data.
+    scorer: Scorer | None  # None while it waits to be relearnt, after it was stored.
 
+    def reindexed(self, items: Ids) -> "InterestModel":
+        """With rows for exactly these ids."""
+        if items.values.equals(self.items.values):
+            return replace(self, items=items)
+        rows = self.items.find(items.values)
+        scorer = self.scorer and self.scorer.reindexed(rows, len(self.items))
+        return replace(self, items=items, counts=take_rows(self.counts, rows), scorer=scorer)
 
-class Popular(InterestTrainer):
-    """Learns nothing, which leaves the popularity that every interest model falls back on."""
+    def resumed(self, dataset: Dataset) -> "InterestModel":
+        """Trained on this data, which has the same items and more events."""
+        with thread_budget():
+            return self.trainer.model_of(self.trainer.resume(self.scorer, dataset), dataset)
 
-    name: ClassVar[str] = "popular"
-    takes_shards: ClassVar[bool] = True
-
-    def learn(self, signal: Signal) -> tuple[np.ndarray, np.ndarray]:
-        return no_factors(signal)
+    def updated(self, dataset: Dataset) -> "InterestModel":
+        """With the data's items, present and event types. Other norms stay, as the ranker knows their meaning."""
+        norms = replace(self.norms, now=dataset.norms.now or self.norms.now, event_types=dataset.event_types)
+        dataset = dataset.under(norms)
+        if self.trainer.is_relearnt:
+            return self.trainer.fit(dataset)
+        return self.trainer.model_of(self.trainer.update(self.reindexed(dataset.items).scorer, dataset), dataset)

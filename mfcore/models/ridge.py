@@ -77,38 +77,82 @@ def solve(
     With `confidence`, the values are signals of implicit ALS, and the prior must hold the other side's Gram matrix.
     Returns each row's sum of squared errors from before the steps.
     """
-    popularity = rows.column_counts / max(rows.size, 1)
-
-    def run(own: Side, design: np.ndarray, squares: np.ndarray, mean: np.ndarray, penalty: Penalty) -> np.ndarray:
-        terms = padded_zeros(4, design.shape[1])
-        terms[ridge.CONSTANT], terms[ridge.ROOT_CONSTANT] = penalty.constant, np.sqrt(penalty.constant)
-        terms[ridge.PER_RATING], terms[ridge.TYPICAL_SQUARE, : len(squares)] = penalty.per_rating, squares
-        noise = _NONE if random is None else random.standard_normal(_pool_size(rows) + design.shape[1], np.float32)
-        settings = (terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating), noise, steps)
-        work = partial(_solve_block, (design, other.bias, other.weights()), settings, tolerance, confidence)
-        own.factors[:], own.bias[:], squared_error = rows.stacked(work, own.factors, own.bias, side.weights(), mean)
-        return squared_error
-
+    regression = Regression.on(other, prior, rows.column_counts)
+    effort = Effort(steps, tolerance, confidence)
     if isinstance(prior, Penalty):
-        sample = slice(None, None, len(other.bias) // 4096 + 1)
-        squares = np.average(np.square(other.factors[sample]), axis=0, weights=popularity[sample] + 1e-12)
-        return run(side, other.factors, squares, _NO_MEAN, prior)
+        return regression.improve(rows, side, effort, random)
 
-    # In this basis the prior is the identity and the average row's system is diagonal, so few steps suffice.
     k = len(prior.precision) - prior.has_bias
-    design, current = other.factors[:, :k], side.factors[:, :k]
-    if prior.has_bias:
-        design, current = np.column_stack([design, np.ones_like(other.bias)]), np.column_stack([current, side.bias])
-    squares, basis = scipy.linalg.eigh(gram(design, weights=popularity), prior.precision, check_finite=False)
-    into_basis = prior.precision @ basis
-    own = Side(_rotated(current, into_basis), np.zeros_like(side.bias) if prior.has_bias else side.bias)
-    mean = _NO_MEAN if prior.mean is None else _rotated(np.broadcast_to(prior.mean, current.shape), into_basis)
-    squared_error = run(own, _rotated(design, basis), np.maximum(squares, 0), mean, Penalty(1.0))
-    solution = times(own.factors[:, : len(basis)], basis.T)
+    current = np.column_stack([side.factors[:, :k], side.bias]) if prior.has_bias else side.factors[:, :k]
+    own_bias = np.zeros_like(side.bias) if prior.has_bias else side.bias
+    own = Side(_rotated(current, prior.precision @ regression.basis), own_bias, side.weight)
+    squared_error = regression.improve(rows, own, effort, random)
+    solution = times(own.factors[:, : len(regression.basis)], regression.basis.T)
     side.factors[:, :k] = solution[:, :k]
     if prior.has_bias:
         side.bias[:] = solution[:, k]
     return squared_error
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far each row is solved, and for implicit ALS how much a picked pair weighs."""
+
+    steps: int
+    tolerance: float = 1e-12
+    confidence: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A held side, made ready for rows to be fitted to it.
+
+    For a `Prior`, it is turned into a basis in which the prior is the identity and the average row's system is
+    diagonal, so that few steps suffice. In any basis, a prediction is both biases plus the product of the factors.
+    """
+
+    other: Side
+    typical_squares: np.ndarray  # Of each factor, over the entries.
+    penalty: Penalty
+    basis: np.ndarray
+    mean: np.ndarray  # Of the prior: none, one for all rows, or one for each.
+
+    @classmethod
+    def on(cls, other: Side, prior: Penalty | Prior, counts: np.ndarray) -> "Regression":
+        """`counts` says how often each row of the held side is met."""
+        shares = counts / max(counts.sum(), 1)
+        if isinstance(prior, Penalty):
+            sample = slice(None, None, len(other.bias) // 4096 + 1)
+            squares = np.average(np.square(other.factors[sample]), axis=0, weights=shares[sample] + 1e-12)
+            return cls(other, squares, prior, _NO_MEAN, _NO_MEAN)
+        design = other.factors[:, : len(prior.precision) - prior.has_bias]
+        if prior.has_bias:
+            design = np.column_stack([design, np.ones_like(other.bias)])
+        squares, basis = scipy.linalg.eigh(gram(design, weights=shares), prior.precision, check_finite=False)
+        mean = _NO_MEAN if prior.mean is None else _rotated(np.atleast_2d(prior.mean), prior.precision @ basis)
+        return cls(Side(_rotated(design, basis), other.bias, other.weight), squares.clip(0), Penalty(1.0), basis, mean)
+
+    def solved(self, rows: Rows, effort: Effort) -> Side:
+        """These rows, fitted from nothing. Each depends on its own entries alone."""
+        own = Side.zeros(len(rows), self.other.factors.shape[1])
+        own.factors[:] = self.mean if len(self.mean) else 0
+        self.improve(rows, own, effort)
+        return own
+
+    def improve(self, rows: Rows, own: Side, effort: Effort, random: np.random.Generator | None = None) -> np.ndarray:
+        """Move `own`, which is in this basis. Returns each row's sum of squared errors from before the move."""
+        other, penalty, width = self.other, self.penalty, self.other.factors.shape[1]
+        terms = padded_zeros(4, width)
+        terms[ridge.CONSTANT], terms[ridge.ROOT_CONSTANT] = penalty.constant, np.sqrt(penalty.constant)
+        terms[ridge.PER_RATING] = penalty.per_rating
+        terms[ridge.TYPICAL_SQUARE, : len(self.typical_squares)] = self.typical_squares
+        noise = _NONE if random is None else random.standard_normal(_pool_size(rows) + width, np.float32)
+        settings = (terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating), noise, effort.steps)
+        held = (other.factors, other.bias, other.weights())
+        work = partial(_solve_block, held, settings, effort.tolerance, effort.confidence)
+        mean = np.repeat(self.mean, len(rows), axis=0) if len(self.mean) == 1 else self.mean
+        own.factors[:], own.bias[:], squared_error = rows.stacked(work, own.factors, own.bias, own.weights(), mean)
+        return squared_error
 
 
 def _solve_block(

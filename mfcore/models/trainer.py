@@ -39,6 +39,9 @@ class Problem:
     centred: Centred
     random: np.random.Generator
     strength: float  # Multiplies an automatic penalty, or divides an automatic rank.
+    # For each of its users and items, what fold-in later compares with. They cover unrated entries too.
+    user_fingerprints: np.ndarray
+    item_counts: np.ndarray
 
     def random_sides(self, factors: int, size: float) -> tuple[Side, Side]:
         users, items = (
@@ -132,7 +135,10 @@ class RatingTrainer(Options):
             raise InputError(f"{self.name} needs ratings, and this data has none.")
         if self.needs_times and not rated.by_user.has_times:
             raise InputError(f"{self.name} needs timestamps, and the ratings have none.")
-        return Problem(rated, centre(rated, self.centring), np.random.default_rng(self.seed), strength)
+        fingerprints = ratings.fingerprints[ratings.users.find(rated.users.values)]
+        counts = ratings.by_user.column_counts[ratings.items.find(rated.items.values)]
+        random = np.random.default_rng(self.seed)
+        return Problem(rated, centre(rated, self.centring), random, strength, fingerprints, counts)
 
     def _check(self, is_sound: bool, number: int) -> None:
         if not is_sound:
@@ -156,6 +162,8 @@ class RatingTrainer(Options):
             Penalty(0.0),
             Penalty(0.0),
             rounds=number,
+            user_fingerprints=problem.user_fingerprints,
+            item_counts=problem.item_counts,
         )
 
     def _with_priors(self, model: FactorModel, problem: Problem) -> FactorModel:

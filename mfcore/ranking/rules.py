@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mfcore.data.dataset import Dataset
 from mfcore.data.ids import UNKNOWN, Ids
-from mfcore.data.ratings import Ratings
+from mfcore.data.lists import Eligible
 from mfcore.data.rows import Rows
 
 
@@ -26,20 +27,23 @@ class Rules:
         mask[items.find(self.block)] = False
         return mask[:-1]
 
-    def barred(self, ratings: Ratings) -> Rows:
+    def eligible(self, dataset: Dataset) -> Eligible:
+        return Eligible(self.allowed(dataset.items), self._barred(dataset))
+
+    def _barred(self, dataset: Dataset) -> Rows:
         """For each user, the items that their list must not hold."""
-        seen = ratings.by_user
+        seen = dataset.seen()
         if self.keep_seen:
             seen = seen.transform(lambda block: Rows.empty(len(block), block.columns))
         if self.exclude is None:
             return seen
-        users, items = ratings.users.find(self.exclude["user_id"]), ratings.items.find(self.exclude["item_id"])
+        users, items = dataset.users.find(self.exclude["user_id"]), dataset.items.find(self.exclude["item_id"])
         is_known = (users != UNKNOWN) & (items != UNKNOWN)
         users, items = users[is_known].astype(np.uint32), items[is_known].astype(np.uint32)
-        return seen.transform(_union, Rows.group(users, items, items, (len(seen), seen.columns)))
+        return seen.transform(union, Rows.group(users, items, items, (len(seen), seen.columns)))
 
 
-def _union(one: Rows, other: Rows) -> Rows:
+def union(one: Rows, other: Rows) -> Rows:
     """The places of both. The values mean nothing, and a place may come twice."""
     rows, columns = np.append(one.row_of_entries(), other.row_of_entries()), np.append(one.indices, other.indices)
-    return Rows.sorted(rows, columns, columns, None, (len(one), one.columns))
+    return Rows.sorted(rows, columns, np.ones(len(rows), np.float32), None, (len(one), one.columns))

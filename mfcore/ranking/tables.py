@@ -10,8 +10,8 @@ from mfcore.data.ids import Ids
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
 from mfcore.kernels.dense import principal_factors
-from mfcore.kernels.top import EMPTY
-from mfcore.models.interest import Popular
+from mfcore.kernels.shortlist import EMPTY
+from mfcore.models.scorers.popular import Popular
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.similar import Likeness
 
@@ -20,32 +20,27 @@ Tables = dict[str, pl.DataFrame]
 LEADING_FACTORS, ITEMS_PER_END = 6, 8
 
 
-def _with_excluded_users(recommender: Recommender, ratings: Ratings) -> Ratings:
-    """An unknown user with exclusions cannot share the popular list, so they get an empty row, and their own list."""
-    exclude = recommender.rules.exclude
-    users = ratings.users if exclude is None else ratings.users.including(exclude["user_id"])
-    return ratings.reindexed(users, ratings.items)
-
-
 def make_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
-    ratings = _with_excluded_users(recommender, dataset.ratings)
-    recommender = recommender.reindexed(ratings.users, ratings.items)
-    likeness = Likeness(recommender, ratings)
-    item_ids = ratings.items.values
-    lists = recommender.lists(ratings, n)
-    popular = _popular(recommender, ratings)
-    if len(strangers := np.flatnonzero(ratings.by_user.counts == 0)):
-        theirs = popular.lists(ratings, n, strangers)
+    """The recommender has been trained on this data, or has had it folded in."""
+    exclude = recommender.rules.exclude
+    # An unknown user with exclusions cannot share the popular list, so they get an empty row, and their own list.
+    users = dataset.users if exclude is None else dataset.users.including(exclude["user_id"])
+    dataset = dataset.reindexed(users, recommender.items)
+    recommender = recommender.aligned(dataset)
+    likeness, item_ids, pairs = Likeness(recommender, dataset), dataset.items.values, dataset.ratings.by_user
+    # Even where lists go by predicted rating, someone with no history gets what is popular and liked.
+    popular = recommender if recommender.models else replace(recommender, interest=Popular().fit(dataset))
+    lists = recommender.lists(dataset, n)
+    if popular is not recommender and len(strangers := np.flatnonzero(pairs.counts == 0)):
+        theirs = popular.lists(dataset.reindexed(users[strangers], dataset.items), n)
         lists.items[strangers], lists.scores[strangers] = theirs.items, theirs.scores
     reasons = likeness.reasons(lists)[lists.entries()]
-    nobody = Ratings(Ids(pl.Series([""])), ratings.items, Rows.empty(1, len(ratings.items)))
     similar = likeness.similar_items(n)
     rows, slots = similar.entries()
-    model = recommender.rating or recommender.interest
-    assert model
+    user_factors, item_factors = _factors(recommender, dataset)
     biases = (recommender.rating.user_bias, recommender.rating.item_bias) if recommender.rating else (None, None)
     return {
-        "recommendations": recommender.frame(lists).with_columns(
+        "recommendations": recommender.frame(lists, users).with_columns(
             because_item_id=item_ids.gather(pl.Series(reasons).replace(EMPTY, None))
         ),
         "similar_items": pl.DataFrame(
@@ -56,19 +51,25 @@ def make_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
                 "similarity": similar.scores[rows, slots].astype(np.float64),
             }
         ),
-        "popular_items": popular.top_n(nobody, n).drop("user_id"),
-        "users": _side("user_id", ratings.users, ratings.by_user.counts, biases[0], model.user_factors),
-        "items": _side("item_id", ratings.items, ratings.by_user.column_counts, biases[1], model.item_factors),
-        "factor_items": _factor_ends(model.user_factors, model.item_factors, ratings),
+        "popular_items": _for_unknown_user(popular, n),
+        "users": _side("user_id", users, pairs.counts, biases[0], user_factors),
+        "items": _side("item_id", dataset.items, pairs.column_counts, biases[1], item_factors),
+        "factor_items": _factor_ends(user_factors, item_factors, dataset.ratings),
     }
 
 
-def _popular(recommender: Recommender, ratings: Ratings) -> Recommender:
-    """For people with no history: how many picked an item, lately if that matters, times the chance of liking it."""
-    interest = Popular().fit(ratings)
-    if recommender.interest:
-        interest = replace(interest, recent_popularity=recommender.interest.recent_popularity)
-    return replace(recommender, interest=interest)
+def _for_unknown_user(recommender: Recommender, n: int) -> pl.DataFrame:
+    nobody = Ratings(Ids(pl.Series([""])), recommender.items, Rows.empty(1, len(recommender.items)))
+    return recommender.top_n(nobody, n).drop("user_id")
+
+
+def _factors(recommender: Recommender, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the rating model or, with no ratings, those of an interest model."""
+    if rating := recommender.rating:
+        return rating.user_factors, rating.item_factors
+    if scorer := recommender.factor_scorer:
+        return scorer.user_factors(dataset), scorer.factors
+    return np.zeros((len(dataset.users), 0), np.float32), np.zeros((len(dataset.items), 0), np.float32)
 
 
 def _side(name: str, ids: Ids, counts: np.ndarray, bias: np.ndarray | None, factors: np.ndarray) -> pl.DataFrame:

@@ -9,16 +9,23 @@ import numpy as np
 import polars as pl
 
 from mfcore.data.ids import Ids
+from mfcore.data.norms import Norms
+from mfcore.data.rows import Rows
+from mfcore.errors import InputError
 from mfcore.models.catalogue import INTEREST_TRAINERS
 from mfcore.models.factor_model import FactorModel, Round
-from mfcore.models.interest import InterestModel, InterestTrainer, Links, Mix
+from mfcore.models.interest import SCORER_CLASSES, InterestModel, InterestTrainer
 from mfcore.models.ridge import Penalty, Prior
+from mfcore.models.scorers.ease import Panels
+from mfcore.ranking.blend import Blend
+from mfcore.ranking.ranker import Ranker
 from mfcore.ranking.recommender import Recommender
 from mfcore.sql import Connection, query_frame
 
-# The only classes that loading can make. Their names and fields are part of the format.
+# With the scorers, the only classes that loading can make. Their names and fields are part of the format.
 _CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (Recommender, FactorModel, Round, Penalty, Prior, InterestModel, Links, Mix)
+    cls.__name__: cls
+    for cls in (Recommender, FactorModel, Round, Penalty, Prior, InterestModel, Norms, Rows, Panels, Blend, Ranker)
 }
 PIECE_BYTES = 4 << 20
 
@@ -33,21 +40,32 @@ def save_model(connection: Connection, run_id: int, recommender: Recommender) ->
 
 
 def load_model(connection: Connection, run_id: int) -> Recommender:
+    """The scorers that only count are not stored, so `fold_in` must come before any list."""
+    return from_bytes(read_model_bytes(connection, run_id))
+
+
+def read_model_bytes(connection: Connection, run_id: int) -> bytes:
     pieces = connection.sql(f"SELECT piece, bytes FROM models.run_{run_id:d}").fetchall()
-    return from_bytes(b"".join(piece for _, piece in sorted(pieces)))
+    return b"".join(piece for _, piece in sorted(pieces))
 
 
 def to_bytes(recommender: Recommender) -> bytes:
     arrays: dict[str, Any] = {}
+    id_numbers: dict[Ids, int] = {}  # Every scorer has the same item ids, and they are stored once.
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = value
             return {"array": name}
         if isinstance(value, Ids):
+            if value in id_numbers:
+                return {"same ids": id_numbers[value]}
+            id_numbers[value] = len(id_numbers)
             return {"ids": value.values.to_list()}
         if isinstance(value, InterestTrainer):
             return {"trainer": value.name, "settings": value.model_dump()}
+        if isinstance(value, InterestModel) and value.trainer.is_relearnt:
+            value = dataclasses.replace(value, scorer=None)
         if dataclasses.is_dataclass(value):
             names = [field.name for field in dataclasses.fields(value) if field.name != "rules"]
             return {"class": type(value).__name__, "fields": {name: getattr(value, name) for name in names}}
@@ -60,17 +78,28 @@ def to_bytes(recommender: Recommender) -> bytes:
 
 def from_bytes(data: bytes) -> Recommender:
     arrays = np.load(BytesIO(data), allow_pickle=False)
+    met_ids: list[Ids] = []
 
     def decode(entry: dict[str, Any]) -> Any:
         match entry:
-            case {"array": name}:
+            case {"array": str(name)}:
                 return arrays[name]
-            case {"ids": ids}:
-                return Ids(pl.Series(ids))
+            case {"ids": list(ids)}:
+                met_ids.append(Ids(pl.Series(ids)))
+                return met_ids[-1]
+            case {"same ids": int(number)}:
+                return met_ids[number]
             case {"trainer": str(name), "settings": settings}:
-                return INTEREST_TRAINERS[name](**settings)
-            case {"class": name, "fields": fields}:
-                return _CLASSES[name](**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+                return _known(INTEREST_TRAINERS, name)(**settings)
+            case {"class": str(name), "fields": fields}:
+                values = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+                return _known(SCORER_CLASSES | _CLASSES, name)(**values)
         return entry
 
     return json.loads(arrays["structure"].tobytes(), object_hook=decode)
+
+
+def _known(classes: dict[str, Any], name: str) -> Any:
+    if name not in classes:
+        raise InputError(f"The kept model uses the scorer {name}, which this program lacks. Add it, or train anew.")
+    return classes[name]

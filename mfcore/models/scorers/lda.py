@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import digamma
 
-from mfcore.models.plsa import PLSA, SMALLEST_COUNT
+from mfcore.models.scorers.plsa import PLSA, SMALLEST_COUNT
 from mfcore.models.trainer import Positive
 from mfcore.threads import map_slices
 

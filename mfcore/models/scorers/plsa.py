@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from mfcore.data.dataset import Dataset
 from mfcore.data.rows import Rows
-from mfcore.data.signal import Signal
 from mfcore.kernels.simd import lanes_of, padded
 from mfcore.kernels.topics import topic_counts
-from mfcore.models.interest import InterestTrainer
+from mfcore.models.scorers.factors import FactorTrainer
 from mfcore.models.trainer import Count, Factors
 from mfcore.threads import map_rows
 
@@ -16,7 +16,7 @@ from mfcore.threads import map_rows
 SMALLEST_COUNT = np.float32(1e-7)
 
 
-class PLSA(InterestTrainer):
+class PLSA(FactorTrainer):
     """P(item | user) = sum over topics of P(topic | user) P(item | topic), fitted by expectation-maximisation.
 
     A user's factors are their expected picks from each topic, and an item's are P(item | topic).
@@ -37,18 +37,18 @@ class PLSA(InterestTrainer):
         """What the expectation step makes of smoothed counts."""
         return smoothed
 
-    def learn(self, signal: Signal) -> tuple[np.ndarray, np.ndarray]:
+    def item_factors(self, dataset: Dataset) -> np.ndarray:
         random = np.random.default_rng(self.seed)
         users, items = (
-            1 + random.random((len(rows), self.topics), np.float32) for rows in (signal.by_user, signal.by_item)
+            1 + random.random((len(rows), self.topics), np.float32) for rows in (dataset.picks, dataset.picks_by_item)
         )
         for _ in range(self.iterations):
             of_items = self.weights(items) / self.weights(items.sum(axis=0))
-            users = self._expected(signal.by_user, self.weights(users), of_items, for_users=True)
-            items = self._expected(signal.by_item, of_items, self.weights(users), for_users=False)
-        return users, items / items.sum(axis=0)
+            users = self._expected(dataset.picks, self.weights(users), of_items, for_users=True)
+            items = self._expected(dataset.picks_by_item, of_items, self.weights(users), for_users=False)
+        return items / items.sum(axis=0)
 
-    def fold(self, rows: Rows, other_factors: np.ndarray, *, for_users: bool) -> np.ndarray:
+    def solve(self, rows: Rows, other_factors: np.ndarray, *, for_users: bool) -> np.ndarray:
         # A user's counts stand alone, but an item's are shares of the topics' totals.
         totals = np.float32(1) if for_users else other_factors.sum(axis=0) + SMALLEST_COUNT
         counts = np.ones((len(rows), self.topics), np.float32)

@@ -1,0 +1,42 @@
+"""The history of someone anonymous."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mfcore.data.ids import UNKNOWN, Ids
+from mfcore.data.norms import Norms
+from mfcore.data.ratings import Ratings, finite_numbers, seconds_since_1970
+from mfcore.data.rows import Rows
+from mfcore.errors import InputError
+
+
+def visitor_ratings(items: Ids, norms: Norms | None, item_ids: Any, values: Any, times: Any, events: Any) -> Ratings:
+    """One user's ratings or events over these items, in the form of the data that has these norms."""
+    columns = items.find(item_ids) if len(item_ids) else np.empty(0, int)
+    count, implicit = len(columns), bool(norms and norms.implicit)
+    if any(given is not None and len(given) != count for given in (values, times, events)):
+        raise InputError("A visitor's items, values, times and events must be equally many.")
+    unstated = np.full(count, 1 if implicit else np.nan, np.float32)
+    numbers = unstated if values is None else finite_numbers(values)
+    seconds = np.full(count, norms.now if norms else 0.0) if times is None else seconds_since_1970(times)
+    types = _type_numbers(norms.event_types, events, count) if norms and norms.event_types else None
+    is_known = columns != UNKNOWN
+    rows = Rows.sorted(
+        np.zeros(is_known.sum(), np.uint32),
+        columns[is_known].astype(np.uint32),
+        numbers[is_known],
+        seconds[is_known],
+        (1, len(items)),
+        None if types is None else types[is_known],
+    )
+    return Ratings(Ids(pl.Series(["visitor"])), items, rows, implicit).merged()
+
+
+def _type_numbers(known: tuple[str, ...], events: Any, count: int) -> np.ndarray:
+    if events is None:
+        return np.full(count, 255, np.uint8)  # None of the known types.
+    if unknown := [name for name in events if name.lower() not in known]:
+        raise InputError(f"There is no event type {unknown[0]!r}. The types are {', '.join(known)}.")
+    return np.array([known.index(name.lower()) for name in events], np.uint8)

@@ -1,0 +1,48 @@
+"""The winner of the RMSE contest, as a scorer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from mfcore.data.histories import Histories
+from mfcore.kernels.simd import padded
+from mfcore.models.factor_model import FactorModel
+from mfcore.models.fold_in import centred
+from mfcore.models.interest import Scorer, Signals
+from mfcore.models.ridge import Effort, Regression, Side
+from mfcore.models.scorers.vectors import products
+
+FOLD_IN = Effort(steps=10, tolerance=1e-5)
+
+
+@dataclass(frozen=True, eq=False)
+class RatingScorer(Scorer):
+    """Each user is solved anew against the model's items, so a visitor is treated exactly as a known user is."""
+
+    regression: Regression
+    offset: float
+    mean: float
+    spread: float  # How far real ratings lie from predicted ones.
+
+    @classmethod
+    def of(cls, model: FactorModel, rmse: float | None = None) -> "RatingScorer":
+        items = Side(padded(model.item_factors), model.item_bias)
+        rmse, (low, high) = rmse or model.history[model.rounds - 1].loss ** 0.5, model.scale
+        spread = max(rmse, 0.01 * (high - low)) if high > low else 1.0 + abs(high)
+        return cls(Regression.on(items, model.user_prior, model.item_counts), model.offset, model.mean, spread)
+
+    def fold_in(self, users: Histories) -> Side:
+        return self.regression.solved(centred(users.pairs, self.offset), FOLD_IN)
+
+    def score(self, users: Side, candidates: np.ndarray) -> Signals:
+        items = self.regression.other
+        [taste] = products(users.factors[None], items.factors, candidates)
+        item_bias = items.bias[candidates]
+        margin = (taste + item_bias + users.bias[:, None] + np.float32(self.offset - self.mean)) / self.spread
+        return {
+            "chance of liking": ndtr(margin),
+            "margin": margin,
+            "margin over user's usual": margin - margin.mean(axis=1, keepdims=True),
+            "item bias": item_bias / self.spread,
+        }

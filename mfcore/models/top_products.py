@@ -1,0 +1,121 @@
+"""Each user's best items by the product of two vectors, found without storing the other products."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mfcore.data.lists import Eligible, Lists
+from mfcore.data.rows import Rows
+from mfcore.kernels import top
+from mfcore.kernels.dense import gram, times
+from mfcore.kernels.shortlist import EMPTY
+from mfcore.threads import map_slices
+
+USERS_PER_JOB = 256
+# Below this many multiplications, looking for a shortcut costs more than it saves.
+WORTH_BOUNDING = 2e9
+# The cost of one closer look, in multiplications of the panel loop.
+LOOK_COST = 900
+_NO_FACTORS, _NO_BIAS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemIndex:
+    """Item vectors, laid out for the kernel. Likely winners come first: that breaks ties, and fills lists early."""
+
+    order: np.ndarray
+    place_of: np.ndarray
+    panels: np.ndarray
+    # If these are given, by place, the vectors only bound a score, which is bias + user factors . item factors.
+    factors: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def of(
+        cls, vectors: np.ndarray, promise: np.ndarray, exact: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> "ItemIndex":
+        order = np.argsort(-promise, kind="stable")
+        factors, bias = (_packed(array[order]) for array in exact) if exact else (_NO_FACTORS, _NO_BIAS)
+        return cls(order, np.argsort(order), top.as_panels(vectors[order]), factors, bias)
+
+    def best(self, user_vectors: np.ndarray, eligible: Eligible, n: int, factors: np.ndarray = _NO_FACTORS) -> Lists:
+        return self.search(user_vectors, eligible, n, factors)[0]
+
+    def search(self, user_vectors: np.ndarray, eligible: Eligible, n: int, factors: np.ndarray) -> tuple[Lists, int]:
+        """The lists, and how many scores needed the exact product."""
+        is_allowed = np.zeros(-(-len(self.order) // top.PANEL) * top.PANEL, bool)
+        is_allowed[: len(self.order)] = eligible.allowed[self.order]
+        search_block = partial(self._search_block, np.packbits(is_allowed, bitorder="little").view(np.uint64), n)
+        places, scores, looked_at = eligible.barred.stacked(search_block, _packed(user_vectors), _packed(factors))
+        return Lists(np.append(self.order, EMPTY).astype(np.int32)[places], scores), int(looked_at.sum())
+
+    def _search_block(
+        self, allowed_bits: np.ndarray, n: int, barred: Rows, vectors: np.ndarray, factors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lists = Lists.blank(len(barred), n)
+
+        def search(rows: slice) -> int:
+            theirs = barred.indptr[rows.start : rows.stop + 1], barred.indices, barred.values
+            exact = factors[rows], self.factors, self.bias
+            out = lists.scores[rows], lists.items[rows]
+            return top.keep_best(vectors[rows], self.panels, allowed_bits, theirs, self.place_of, exact, *out)
+
+        return lists.items, lists.scores, np.array(map_slices(search, len(barred), USERS_PER_JOB))
+
+
+def _packed(array: np.ndarray) -> np.ndarray:
+    return np.require(array, np.float32, ["C", "W"])
+
+
+def best_products(
+    user_factors: np.ndarray, item_factors: np.ndarray, item_bias: np.ndarray, eligible: Eligible, n: int
+) -> Lists:
+    """Exactly the best items by item_bias + user_factors . item_factors.
+
+    Trained factors keep most of their weight in a few directions. The product along those, plus the product of the
+    lengths of the rest, bounds a score from above at a fraction of the cost, and rules out nearly every item.
+    """
+    users, k = user_factors.shape
+    n = eligible.longest(n)
+    sample = user_factors[:: users // 2048 + 1]
+    variances = np.sum(item_factors @ gram(sample).astype(np.float32) * item_factors, axis=1) / len(sample)
+    promise = item_bias + item_factors @ sample.mean(axis=0) + 2 * np.sqrt(np.abs(variances))
+
+    def search(directions: np.ndarray, factors: np.ndarray, eligible: Eligible) -> tuple[Lists, int]:
+        item_vectors = _bounding_vectors(item_factors, directions, item_bias + 1e-5 * np.abs(item_bias))
+        index = ItemIndex.of(item_vectors, promise, exact=(item_factors, item_bias))
+        return index.search(_bounding_vectors(factors, directions, 1), eligible, n, factors)
+
+    if users * int(eligible.allowed.sum()) * k < WORTH_BOUNDING:
+        return search(np.eye(k), user_factors, eligible)[0]
+
+    directions = np.linalg.eigh(_balance(sample, item_factors))[1][:, ::-1]
+    trial = sample[:USERS_PER_JOB]
+    unbarred = Eligible(eligible.allowed, Rows.empty(len(trial), len(item_bias)))
+
+    def cost(width: int) -> float:
+        looked_at = search(directions[:, :width], trial, unbarred)[1]
+        return width * int(eligible.allowed.sum()) * len(trial) + LOOK_COST * looked_at
+
+    width, lowest = k, k * int(eligible.allowed.sum()) * len(trial) + LOOK_COST * n * len(trial)
+    while width > 6 and (narrower := cost(width * 2 // 3)) < lowest:
+        width, lowest = width * 2 // 3, narrower
+    return search(directions[:, :width], user_factors, eligible)[0]
+
+
+def _balance(user_factors: np.ndarray, item_factors: np.ndarray) -> np.ndarray:
+    """A matrix whose leading eigenvectors hold most of both sides' lengths."""
+    of_users, of_items = gram(user_factors), gram(item_factors)
+    return of_users / (of_users.trace() or 1) + of_items / (of_items.trace() or 1)
+
+
+def _bounding_vectors(factors: np.ndarray, directions: np.ndarray, last: np.ndarray | float) -> np.ndarray:
+    """Each row's position along the directions, the length of what those leave out, and `last`."""
+    width = directions.shape[1]
+    out = np.empty((len(factors), width + 2), np.float32)
+    leading = times(factors, directions, out=out[:, :width])
+    whole, kept = (np.einsum("ij,ij->i", part, part) for part in (factors, leading))
+    out[:, width] = np.sqrt(np.maximum(whole - kept, 0) + 1e-4 * whole)  # With room for rounding.
+    out[:, width + 1] = last
+    return out

@@ -1,0 +1,135 @@
+"""The learned order of candidates: a small network over the scorers' signals, trained with a listwise softmax loss."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mfcore.kernels.shortlist import EMPTY
+from mfcore.ranking.blend import ACCEPTANCE
+from mfcore.ranking.candidates import FUSED, Candidates
+from mfcore.threads import parallel_map
+
+HIDDEN_UNITS, MEMBERS = 32, 2
+USERS_PER_BATCH, MOST_STEPS, MOST_EPOCHS = 64, 1000, 15
+LEARNING_RATE = 0.01
+DECAY = 20.0
+SQUASH = 2.0
+DISLIKE_MARGIN = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """What a ranker learns from."""
+
+    names: tuple[str, ...]
+    items: np.ndarray  # (users, candidates), with EMPTY where a user has fewer than the others.
+    signals: np.ndarray  # (users, signals, candidates)
+    gains: np.ndarray  # (users, candidates): how much each candidate was wanted. A user's sum to at most 1.
+    dislikes: np.ndarray  # (users, candidates): whether they went on to rate it low.
+
+    def take(self, users: np.ndarray) -> "Examples":
+        return Examples(self.names, self.items[users], self.signals[users], self.gains[users], self.dislikes[users])
+
+    @property
+    def is_telling(self) -> np.ndarray:
+        """Which users wanted one of their candidates. The others teach nothing about order."""
+        return self.gains.sum(axis=1) > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    """score = output . relu(hidden @ x) + linear . x, where x is 1 and the signals, squashed and standardised."""
+
+    names: tuple[str, ...]
+    units: np.ndarray  # A signal's typical size, beyond which it is squashed.
+    means: np.ndarray
+    spreads: np.ndarray
+    hidden: np.ndarray
+    output: np.ndarray
+    linear: np.ndarray
+
+    def needs(self, scorer: str) -> bool:
+        return True
+
+    def scores(self, candidates: Candidates) -> np.ndarray:
+        """Logits. A shunned item is too rare among the examples to be learnt from, so it is pushed down by rule."""
+        acceptance = candidates.signals.get(ACCEPTANCE, 1)
+        return self.apply(candidates.stacked(self.names)) + np.log(np.maximum(acceptance, 1e-9))
+
+    def apply(self, signals: np.ndarray) -> np.ndarray:
+        """From (users, signals, candidates). Each user has products of their own, so a batch changes no bit."""
+        inputs = _inputs(signals, self.units, self.means, self.spreads)
+        return self.output @ np.maximum(self.hidden @ inputs, 0) + self.linear @ inputs
+
+    def drivers(self, signals: np.ndarray) -> dict[str, float]:
+        """Each scorer's share in the order of these candidates: how far scores move within a list when it is muted."""
+        scores, effects = self.apply(signals), {}
+        scorer_of = np.array([name.partition(":")[0] for name in self.names])
+        for scorer in dict.fromkeys(scorer_of[np.array(self.names) != FUSED].tolist()):
+            muted = replace(self, spreads=np.where(scorer_of == scorer, np.inf, self.spreads))
+            effects[scorer] = float((scores - muted.apply(signals)).std(axis=1).mean())
+        return {
+            scorer: effects[scorer] / (sum(effects.values()) or 1)
+            for scorer in sorted(effects, key=lambda name: -effects[name])
+        }
+
+
+def _inputs(signals: np.ndarray, units: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    inputs = np.ones((len(signals), len(units) + 1, signals.shape[2]), np.float32)
+    body = np.arcsinh(signals / units[:, None], out=inputs[:, 1:])
+    body -= means[:, None]
+    body /= spreads[:, None]
+    return inputs
+
+
+def fit_ranker(examples: Examples, seed: int) -> Ranker:
+    """Several networks start from different weights, and are averaged."""
+    chosen = slice(None, None, len(examples.items) // 1000 + 1)
+    sample = examples.signals[chosen].transpose(1, 0, 2)[:, examples.items[chosen] != EMPTY]
+    units = SQUASH * np.abs(sample).mean(axis=1) + np.float32(1e-12)
+    squashed = np.arcsinh(sample / units[:, None])
+    # A signal that never varied here must have no say later, when it may.
+    means, spreads = squashed.mean(axis=1), np.where(np.ptp(squashed, axis=1) > 1e-4, squashed.std(axis=1), np.inf)
+    inputs = _inputs(examples.signals, units, means, spreads)
+    padding = np.where(examples.items != EMPTY, DISLIKE_MARGIN * examples.dislikes, -1e4).astype(np.float32)
+
+    def member(number: int) -> list[np.ndarray]:
+        return _train(inputs, padding, examples.gains, np.random.default_rng([seed, number]))
+
+    hidden, output, linear = zip(*parallel_map(member, range(MEMBERS)), strict=True)
+    weights = np.vstack(hidden), np.concatenate(output) / MEMBERS, np.mean(linear, axis=0)
+    return Ranker(examples.names, units, means, spreads, *weights)
+
+
+def _train(inputs: np.ndarray, padding: np.ndarray, gains: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    """Adam, with a step that falls evenly to 0."""
+    users, width, _ = inputs.shape
+    hidden = random.standard_normal((HIDDEN_UNITS, width), np.float32) / np.float32(np.sqrt(width))
+    weights = [hidden, 0.1 * random.standard_normal(HIDDEN_UNITS, np.float32), np.zeros(width, np.float32)]
+    averages, squares = ([np.zeros_like(each) for each in weights] for _ in range(2))
+    gains = gains / (USERS_PER_BATCH * gains.sum(axis=1).mean())
+    steps = int(np.clip(MOST_EPOCHS * users // USERS_PER_BATCH, 200, MOST_STEPS))
+    for step in range(1, steps + 1):
+        batch = random.integers(users, size=USERS_PER_BATCH)
+        gradients = loss_gradients(weights, inputs[batch], padding[batch], gains[batch])
+        rate = LEARNING_RATE * (1 - step / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        for weight, gradient, average, square in zip(weights, gradients, averages, squares, strict=True):
+            gradient += DECAY / users * weight
+            average += 0.1 * (gradient - average)
+            square += 0.01 * (gradient**2 - square)
+            weight -= rate * average / (np.sqrt(square) + 1e-8)
+    return weights
+
+
+def loss_gradients(
+    weights: list[np.ndarray], inputs: np.ndarray, padding: np.ndarray, gains: np.ndarray
+) -> list[np.ndarray]:
+    """The gradients of -sum(gains x log softmax(scores + padding)) with respect to the three weights."""
+    hidden, output, linear = weights
+    active = np.maximum(hidden @ inputs, 0)
+    scores = output @ active + linear @ inputs + padding
+    chances = np.exp((scores - scores.max(axis=1, keepdims=True)).clip(-40))
+    errors = chances * (gains.sum(axis=1) / chances.sum(axis=1))[:, None] - gains
+    of_output, of_linear = ((layer @ errors[:, :, None]).sum(axis=0)[:, 0] for layer in (active, inputs))
+    of_hidden = output[:, None] * (((active > 0) * errors[:, None]) @ inputs.transpose(0, 2, 1)).sum(axis=0)
+    return [of_hidden, of_output, of_linear]
