@@ -23,9 +23,11 @@ import numpy as np
 import polars as pl
 
 from mfcore import ALS, FunkSVD, Ratings, Recommender, Rules, thread_budget
+from mfcore.data.dataset import Dataset
 from mfcore.data.sample import synthetic
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
-from mfcore.ranking.similar import Likeness
+from mfcore.ranking.likeness import Likeness
+from mfcore.ranking.similar import nearest
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import connect, query_frame
 from mfcore.warehouse.ingest import ingest
@@ -238,7 +240,7 @@ def shapes(*_):
         "The same with half the items barred and 10 exclusions each",
         lambda: Recommender(model, both.interest, rules).top_n(ratings),
     )
-    warm("Similar items", lambda: Likeness(both, ratings).similar_items(10))
+    warm("Similar items", lambda: nearest(Likeness.of(both, Dataset(ratings)), np.ones(len(ratings.items), bool), 10))
     warm("A list for a visitor", lambda: both.for_visitor(arrays[1][:20], arrays[2][:20]))
     warm("`predict`, a million pairs", lambda: model.predict(arrays[0][:1_000_000], arrays[1][:1_000_000]))
     text_ids = [pl.Series(column).cast(pl.String) for column in arrays[:2]]

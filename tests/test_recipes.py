@@ -1,7 +1,7 @@
 """The settings of docs/recipes.md, on small files with the traits of the real ones."""
 
 import os
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -11,7 +11,7 @@ import mfrec
 from mfcore import InputError
 from mfrec.request import Request
 
-ORDERS, BOOKS, FILMS = code_blocks("docs/recipes.md", "toml")
+ORDERS, SHELVES, BOOKS, FILMS = code_blocks("docs/recipes.md", "toml")
 
 
 @pytest.fixture
@@ -29,16 +29,56 @@ def test_a_shops_daily_orders(shop):
         InvoiceDate=datetime(2024, 1, 1) + pl.col("timestamp") % 20 * timedelta(days=1),
         CustomerID=pl.when(pl.col("index") % 4 > 0).then(pl.col("user_id").cast(float)),
     )
-    for (day,), rows in orders.group_by("InvoiceDate"):
+    postage = orders.unique("CustomerID").with_columns(StockCode=pl.lit("POST"), Quantity=pl.lit(30, pl.Int64))
+    for (day,), rows in pl.concat([orders, postage]).group_by("InvoiceDate"):
         rows.write_csv(f"orders/{day:%F}.csv")
-    for sold_out in (0, 1):
-        shop.titles.select(
-            StockCode=pl.format("{}A", "item_id"), Description="title", stock=(pl.col("item_id") + sold_out) % 2
-        ).write_csv("stock.csv")
-        result = (mfrec.update if sold_out else mfrec.run)()
-        assert result["status"] == "published" and result["implicit"]
-        assert shop.sql("SELECT count(*), min(stock) FROM recommend(17) JOIN items USING (item_id)").row(0) == (10, 1)
-    assert shop.value("SELECT count(*) FROM recommendations WHERE user_id = '17'") == 10
+    (shop.folder / "not-products.txt").write_text("POST\nBANK CHARGES\n")
+
+    def stock(sold_out, *more):
+        added = pl.when(pl.col("item_id") % 10 < 2).then(date.today()).otherwise(date(2020, 1, 1))
+        products = shop.titles.select(
+            StockCode=pl.format("{}A", "item_id"),
+            Description="title",
+            stock=(pl.col("item_id") + sold_out) % 2,
+            added=added,
+        )
+        others = [(code, code.title(), 1, date.today()) for code in ("POST", *more)]
+        pl.concat([products, pl.DataFrame(others, products.schema, orient="row")]).write_csv("stock.csv")
+
+    def listed(name):
+        return shop.sql(f"SELECT user_id, item_id FROM lists WHERE list = '{name}'")
+
+    stock(0)
+    result = mfrec.run()
+    assert result["note"] == "Published run 1." and result["implicit"]
+    first_email = listed("email")
+    mfrec.sent("email")
+    mfrec.update()
+    assert len(listed("email")) == 5 * 250 and listed("email").join(first_email, on=first_email.columns).is_empty()
+
+    stock(1, "NOON")
+    assert mfrec.update()["status"] == "published"
+    assert shop.sql("SELECT count(*), min(stock) FROM recommend(17) JOIN items USING (item_id)").row(0) == (10, 1)
+    assert "NOON" in listed("email")["item_id"] and "NOON" in listed("new_arrivals")["item_id"]
+    assert len(listed("new_arrivals")) == 6 * 250
+    kept = orders.filter(pl.col("Quantity") > 0).select(pl.col("CustomerID").cast(int).cast(str), "StockCode")
+    assert set() < set(listed("buy_again").rows()) <= set(kept.rows())
+    assert shop.value("SELECT count(*) FROM lists WHERE 'POST' IN (item_id, because_item_id)") == 0
+
+
+def test_a_film_home_page_with_three_shelves(shop):
+    (shop.folder / "mfrec.toml").write_text(SHELVES)
+    genres = pl.concat_str("genre", pl.when(pl.col("item_id") % 9 == 0).then(pl.lit("|Comedy")), ignore_nulls=True)
+    shop.titles.select(movieId="item_id", title="title", genres=genres).write_csv("movies.csv")
+    assert mfrec.run()["note"] == "Published run 1."
+    for user in (7, "'a stranger'"):
+        shelves = [
+            shop.sql(f"SELECT item_id, genres FROM recommend({user}, list := '{name}') JOIN items USING (item_id)")
+            for name in ("main", "comedies", "something_else")
+        ]
+        assert pl.concat(shelves)["item_id"].n_unique() == 30 and shelves[1]["genres"].str.contains("Comedy").all()
+        assert shelves[2]["genres"].str.split("|").explode().value_counts()["count"].max() <= 2
+    assert len(shop.sql("FROM recommend_for([1, 260])")) == 10
 
 
 def test_a_book_site_where_zero_means_unrated(shop):

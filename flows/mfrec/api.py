@@ -74,7 +74,7 @@ def load(*, config: str | Path = "", **settings: Any) -> "Recommender":
             raise InputError(f"Nothing is published in {history.workspace.folder} yet.")
         in_force = request.resolve(history.earlier_settings()).settings
         dataset = stored(history.connection, in_force).dataset
-        rules = load_rules(history.connection, in_force, in_force.encoding, dataset.ratings)
+        rules = load_rules(history.connection, in_force, in_force.encoding, dataset)
         return replace(load_model(history.connection, training.run_id).fold_in(dataset), rules=rules)
 
 

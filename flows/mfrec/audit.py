@@ -3,14 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+import polars as pl
+
+from mfcore.data.dataset import Dataset
 from mfcore.errors import AuditError, InputError
 from mfcore.evaluation.audit import audit_data, audit_fit, audit_training
 from mfcore.evaluation.soundness import audit_model
+from mfcore.evaluation.variety import lacks_variety
+from mfcore.ranking.new_items import new_items
 from mfcore.ranking.recommender import Recommender
-from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_ratings
+from mfcore.ranking.rules import ListPlan
+from mfcore.ranking.tables import listed_data
+from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_lists, sample_ratings
 from mfcore.warehouse.ratings import seen_events_sql
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import swap_in
+from mfrec.inputs import Inputs
 from mfrec.report import write_report
 from mfrec.session import Session
 
@@ -41,10 +49,16 @@ class Verdict:
         return self.findings and f" {why}: {self.findings}"
 
 
-def audit(session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender) -> Verdict:
+def audit(
+    session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender, inputs: Inputs
+) -> Verdict:
     """Check the staged tables, and compare with the last training, so that losses cannot creep in bit by bit."""
-    connection, settings, staged = session.connection, session.settings, session.transaction.staged
-    faults = audit_tables(connection, staged.database, recommender.rules, seen_events_sql(settings), settings.top_n)
+    connection = session.connection
+    dataset = listed_data(inputs.dataset, inputs.lists)
+    aligned = recommender.aligned(dataset)
+    faults = [
+        fault for name, plan in inputs.lists.items() for fault in _audit_list(session, aligned, dataset, name, plan)
+    ]
     faults += audit_model(recommender)
 
     reference = session.history.reference()
@@ -59,6 +73,21 @@ def audit(session: Session, run: Run, training: Run, trained: Recommender, recom
             doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
         doubts = doubts or _still_refused(session)
     return Verdict(faults, doubts, is_first=reference is None, force=session.request.force)
+
+
+def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: str, plan: ListPlan) -> list[str]:
+    connection, staged, rules = session.connection, session.transaction.staged.database, plan.rules
+    new = dataset.items.values.filter(new_items(replace(model, rules=rules), dataset)) if rules.new_slots else ()
+    faults = audit_tables(
+        connection, staged, rules, seen_events_sql(session.settings), plan.n, name, plan.apart_from, new
+    )
+    if rules.variety and not faults:
+        taken = sample_lists(connection, staged, plan.apart_from).drop("rank")
+        excluded = taken if rules.exclude is None else pl.concat([rules.exclude, taken])
+        recommender = replace(model, rules=replace(rules, exclude=excluded))
+        if lacks_variety(recommender, dataset, plan.n, sample_lists(connection, staged, [name])):
+            faults.append(f"The list {name} holds as many near-duplicates as it would with no variety.")
+    return faults
 
 
 def _still_refused(session: Session) -> list[str]:

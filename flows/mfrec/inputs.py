@@ -7,10 +7,12 @@ import polars as pl
 
 from mfcore.data.dataset import Dataset
 from mfcore.data.summary import DataSummary
-from mfcore.ranking.rules import Rules
+from mfcore.ranking import MAIN
+from mfcore.ranking.rules import ListPlan, Rules
+from mfcore.ranking.tables import check_size
 from mfcore.warehouse.ingest import Loaded, stored
 from mfcore.warehouse.loading import Load
-from mfcore.warehouse.rules import idle_rules, load_rules, rules_digest
+from mfcore.warehouse.rules import idle_rules, lists_digest, load_lists
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.session import Session
@@ -23,9 +25,13 @@ class Inputs:
     run: Run  # So far: its number, its settings and what it read.
     dataset: Dataset
     catalogue: pl.DataFrame
-    rules: Rules
+    lists: dict[str, ListPlan]  # By name, the main list too.
     ratings_key: str
     key: str  # Changes with anything here that shapes the lists.
+
+    @property
+    def rules(self) -> Rules:
+        return self.lists[MAIN].rules
 
     def listing_key(self, training: Run) -> str:
         """Changes when the published tables would."""
@@ -39,15 +45,17 @@ def read_inputs(session: Session, load: Load) -> Inputs:
     loaded = steps.run("Read the ratings", lambda _: stored(connection, settings, sharding, load))
     catalogue = loaded.dataset.catalogue
     assert catalogue is not None  # The warehouse always has one, if only an empty one.
+    whole = loaded.dataset.with_whole_catalogue()
     with session.resolved.explaining_rules():
-        rules = load_rules(connection, settings, settings.encoding, loaded.dataset.ratings)
+        lists = load_lists(connection, settings, settings.top_n, settings.encoding, whole)
+    check_size(whole, lists)
 
-    notes = loaded.notes + session.resolved.describe_rules() + idle_rules(settings, rules, loaded.dataset.ratings)
+    notes = loaded.notes + session.resolved.describe_rules() + idle_rules(settings, lists, settings.encoding, whole)
     for note in notes:
         steps.say(note)
     run = replace(session.transaction.run, data=_summary(loaded, catalogue, notes), settings=session.resolved.record)
-    key = repr((loaded.ratings_key, loaded.items_key, rules_digest(rules), settings.top_n, FORMAT_VERSION))
-    return Inputs(run, loaded.dataset, catalogue, rules, loaded.ratings_key, key)
+    key = repr((loaded.ratings_key, loaded.items_key, lists_digest(lists), FORMAT_VERSION))
+    return Inputs(run, loaded.dataset, catalogue, lists, loaded.ratings_key, key)
 
 
 def _summary(loaded: Loaded, catalogue: pl.DataFrame, notes: list[str]) -> DataSummary:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from mfcore.ranking.recommender import Recommender
+from mfcore.ranking.tables import make_tables
 from mfcore.warehouse.loading import Load
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import is_intact
@@ -16,7 +17,7 @@ from mfrec.audit import audit, check_model_suits, refuse
 from mfrec.inputs import Inputs, read_inputs
 from mfrec.report import write_report
 from mfrec.session import Session
-from mfrec.tables import list_tables, run_tables
+from mfrec.tables import run_tables
 from mfrec.training import Training
 
 
@@ -66,11 +67,11 @@ def _publish(
     """`trained` is the model as the run `training` left it, and `model` the same with today's ratings in it."""
     settings, steps, staged = session.settings, session.steps, session.transaction.staged
     recommender = replace(model, rules=inputs.rules)
-    tables = steps.run("Make lists", lambda _: list_tables(recommender, inputs.dataset, settings.top_n))
+    tables = steps.run("Make lists", lambda _: make_tables(recommender, inputs.dataset, inputs.lists))
     tables |= run_tables(run, training, model, settings)
     steps.run("Write", lambda _: staged.write(tables, inputs.catalogue, settings.threads))
 
-    verdict = steps.run("Audit", lambda _: audit(session, run, training, trained, recommender))
+    verdict = steps.run("Audit", lambda _: audit(session, run, training, trained, recommender, inputs))
     if verdict.is_refusal:
         refuse(session, run, verdict)
 

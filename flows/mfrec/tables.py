@@ -1,25 +1,16 @@
-"""The published tables, as frames."""
+"""The published tables that describe a run, as frames."""
 
 import json
 
 import polars as pl
 
-from mfcore.data.dataset import Dataset
 from mfcore.ranking.recommender import Recommender
-from mfcore.ranking.tables import Tables, make_tables
+from mfcore.ranking.tables import Tables
 from mfcore.warehouse.runs import Run, now
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.settings import Settings
 
 SCORE_TABLES = ("leaderboard", "list_quality", "learning_curves", "error_by_activity")
-
-
-def list_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
-    """The lists, users and items. A blocked item is not even named as a reason."""
-    tables = make_tables(recommender, dataset, n)
-    reason = pl.col("because_item_id")
-    is_shown = ~reason.is_in(recommender.rules.block.implode())
-    return tables | {"recommendations": tables["recommendations"].with_columns(pl.when(is_shown).then(reason))}
 
 
 def run_tables(run: Run, training: Run, model: Recommender, settings: Settings) -> Tables:

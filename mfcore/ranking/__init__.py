@@ -1,0 +1,1 @@
+MAIN = "main"  # The name of the top-level list.

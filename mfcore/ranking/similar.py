@@ -1,74 +1,117 @@
-"""Which items are alike: for similar items, and for the reason behind a recommendation."""
+"""Each item's nearest neighbours, and the reason behind a recommendation."""
 
 from functools import partial
 
 import numpy as np
 
 from mfcore.data.dataset import Dataset
+from mfcore.data.histories import latest_entries
 from mfcore.data.lists import Eligible, Lists
 from mfcore.data.rows import Rows
 from mfcore.kernels import top
-from mfcore.models.scorers.implicit_als import ImplicitALS
-from mfcore.models.scorers.vectors import unit
+from mfcore.kernels.policy import Traits, closest_by_text
+from mfcore.kernels.shortlist import EMPTY
+from mfcore.models.scorers.links import best_of_product
 from mfcore.models.top_products import best_products
-from mfcore.ranking.recommender import Recommender
-from mfcore.ranking.rules import Rules
+from mfcore.ranking.caps import Caps
+from mfcore.ranking.chooser import Chooser
+from mfcore.ranking.likeness import Likeness
+from mfcore.ranking.rules import returned
 from mfcore.threads import map_rows
 
-# Who picks an item says more about its kind than how they rate it.
-SHARE_OF_RATINGS = 0.4
-# An item with this many users counts half as similar as its factors say. It is less where no item has many.
-HALF_TRUST = 10
-# Neighbours come from the most picked items, so many that all pairs stay within this.
+# By behaviour, neighbours come from the most picked items, so many that all pairs stay within this.
 MOST_PAIRS = 2_500_000_000
+# By text, they come from a sample of the items that share a common token, so that the pairs met stay within this.
+MOST_TOKEN_PAIRS = 300_000_000
+# Below this trust in an item's behaviour, the catalogue gives its reason.
+LITTLE_TRUST = 0.3
 
 
-class Likeness:
-    """The cosine between items' factors in both models, discounted for items that few users know."""
-
-    def __init__(self, recommender: Recommender, dataset: Dataset) -> None:
-        self.recommender, self.dataset = recommender, dataset
-        self.counts = dataset.ratings.by_user.column_counts
-        parts = []
-        if (rating := recommender.rating) and rating.item_factors.any():
-            typical = np.average(rating.item_factors, axis=0, weights=self.counts).astype(np.float32)
-            parts.append(unit(rating.item_factors - typical) * SHARE_OF_RATINGS**0.5)
-        if scorer := recommender.factor_scorer:
-            parts.append(unit(scorer.factors) * (1 - SHARE_OF_RATINGS) ** 0.5)
-        self.directions = unit(np.hstack(parts or [ImplicitALS(penalty=3).item_factors(dataset)]))
-        trust = self.counts / (self.counts + min(HALF_TRUST, self.counts.max() / 4))
-        self.trusted = self.directions * trust[:, None].astype(np.float32)
-
-    def similar_items(self, n: int) -> Lists:
-        """Each item's n nearest others among those that the rules allow."""
-        count = len(self.counts)
-        allowed = self.recommender.rules.allowed(self.dataset.items)
-        allowed[np.argsort(-self.counts * allowed, kind="stable")[max(MOST_PAIRS // count, n + 1) :]] = False
-        others = Eligible(allowed, Rows.identity(count))
-        return best_products(self.directions, self.trusted, np.zeros(count, np.float32), others, n)
-
-    def reasons(self, lists: Lists) -> np.ndarray:
-        """For each entry of all users' lists, the nearest item that the user liked, or EMPTY.
-
-        Liked means rated above the mean. For a user with no such rating, it is the best that they gave.
-        A blocked item is no reason, and neither is another item of the same list.
-        """
-        ratings = self.dataset.ratings
-        liked = self.dataset.picks if ratings.implicit else ratings.by_user.transform(partial(_liked, ratings.mean))
-        is_shown = Rules(block=self.recommender.rules.block).allowed(ratings.items)
-        if not is_shown.all():
-            liked = liked.transform(lambda block: block.select(is_shown[block.indices]))
-        return liked.stacked(partial(_closest, self.trusted), lists.items)
+def nearest(likeness: Likeness, allowed: np.ndarray, n: int) -> Lists:
+    """Each item's n nearest others among the allowed ones."""
+    return _nearest(likeness, np.arange(len(allowed)), Eligible(allowed, Rows.identity(len(allowed))), n)
 
 
-def _liked(mean: float, rows: Rows) -> Rows:
+def varied_nearest(likeness: Likeness, allowed: np.ndarray, n: int, caps: Caps, variety: float) -> Lists:
+    """The same under caps, and with variety."""
+    others = Eligible(allowed, Rows.identity(len(allowed)))
+    chooser = Chooser(partial(_nearest, likeness), others, caps, likeness, variety)
+    lists = chooser.empty_lists(n)
+    chooser.fill(lists, lists.items.shape[1], allowed)
+    return lists
+
+
+def _nearest(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: int) -> Lists:
+    n = eligible.longest(n)
+    by_behaviour = _by_behaviour(likeness, items, eligible, n)
+    if not likeness.features.size:
+        return by_behaviour
+    pool = np.hstack([by_behaviour.items, _by_text(likeness.features, items, eligible, n).items])
+    pool.sort(axis=1)
+    pool[:, 1:][pool[:, 1:] == pool[:, :-1]] = EMPTY
+    scores = np.where(pool == EMPTY, -np.inf, likeness.similarity(items, pool)).astype(np.float32)
+    return Lists(pool, scores).reordered(np.argsort(-scores, axis=1, kind="stable")[:, :n])
+
+
+def _by_behaviour(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: int) -> Lists:
+    allowed = eligible.allowed.copy()
+    most = max(MOST_PAIRS // len(items), n + int(eligible.barred.counts.max()))
+    allowed[np.argsort(-(likeness.counts + 1) * allowed, kind="stable")[most:]] = False
+    # This breaks ties, so that an item of which nothing is known gets well-known neighbours.
+    nudge = likeness.trust * np.float32(1e-9)
+    return best_products(likeness.directions[items], likeness.trusted, nudge, Eligible(allowed, eligible.barred), n)
+
+
+def _by_text(features: Rows, items: np.ndarray, eligible: Eligible, n: int) -> Lists:
+    postings = features.select(np.repeat(eligible.allowed, features.counts)).transposed()
+    postings = latest_entries(postings, max(MOST_TOKEN_PAIRS // features.size, 50))
+    return best_of_product(features.take(items), postings, eligible.allowed, n, eligible.barred)
+
+
+def liked_items(dataset: Dataset) -> Rows:
+    """What may be a reason. A liked item was picked and not sent back, or is rated above the mean.
+
+    For a user with no such rating, it is the best that they gave.
+    """
+    ratings = dataset.ratings
+    if ratings.implicit:
+        return dataset.picks.transform(_without, returned(dataset))
+    return ratings.by_user.transform(partial(_rated_highly, ratings.mean))
+
+
+def reasons(likeness: Likeness, liked: Rows, is_shown: np.ndarray, lists: Lists) -> np.ndarray:
+    """For each entry of all users' lists, the nearest item that the user liked, or EMPTY.
+
+    Only an item that is shown can be a reason, and no item of the same list.
+    """
+    if not is_shown.all():
+        liked = liked.transform(lambda block: block.select(is_shown[block.indices]))
+    return liked.stacked(partial(_closest, likeness.traits, likeness.trust), lists.items)
+
+
+def _without(rows: Rows, others: Rows) -> Rows:
+    return rows.select(~others.holds(rows.row_of_entries(), rows.indices)) if others.size else rows
+
+
+def _rated_highly(mean: float, rows: Rows) -> Rows:
     values, has_any = np.nan_to_num(rows.values, nan=-np.inf), rows.counts > 0
     best = np.repeat(np.maximum.reduceat(values, rows.indptr[:-1][has_any]), rows.counts[has_any])
     return rows.select((values > mean) | (values == best))
 
 
-def _closest(vectors: np.ndarray, liked: Rows, listed: np.ndarray) -> np.ndarray:
+def _closest(traits: Traits, trust: np.ndarray, liked: Rows, listed: np.ndarray) -> np.ndarray:
+    _, _, vectors = traits
     out = np.empty_like(listed)
-    arrays = (listed, liked.indptr, liked.indices, vectors, out)
-    map_rows(lambda start, stop: top.closest_in_history(start, stop, *arrays), liked.indptr * listed.shape[1])
+
+    def of_users(start: int, stop: int) -> None:
+        top.closest_in_history(start, stop, listed, liked.indptr, liked.indices, vectors, out)
+        theirs = listed[start:stop]
+        users, slots = np.nonzero((theirs != EMPTY) & (trust[theirs] < LITTLE_TRUST))
+        users, items = users + start, theirs[users, slots]
+        # Behaviour says nothing of an item that nobody has touched.
+        found = np.where(trust[items] > 0, out[users, slots], EMPTY).astype(np.int32)
+        closest_by_text(items, users, listed, liked.arrays, traits, found)
+        out[users, slots] = found
+
+    map_rows(of_users, liked.indptr * listed.shape[1])
     return out

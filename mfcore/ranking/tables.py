@@ -1,66 +1,151 @@
 """A recommender's published tables, as frames."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
 
 from mfcore.data.dataset import Dataset
 from mfcore.data.ids import Ids
+from mfcore.data.lists import Lists
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
+from mfcore.errors import InputError
 from mfcore.kernels.dense import principal_factors
 from mfcore.kernels.shortlist import EMPTY
 from mfcore.models.scorers.popular import Popular
+from mfcore.ranking import MAIN, policy
+from mfcore.ranking.caps import Caps
+from mfcore.ranking.likeness import Likeness
 from mfcore.ranking.recommender import Recommender
-from mfcore.ranking.similar import Likeness
+from mfcore.ranking.rules import ListPlan, Rules, union
+from mfcore.ranking.similar import liked_items, nearest, reasons, varied_nearest
+from mfcore.ranking.visitor_tables import link_count, visitor_items, visitor_links
 
 Tables = dict[str, pl.DataFrame]
+Plans = Mapping[str, ListPlan]  # By name, the main list too. A list comes after those that it keeps apart from.
 
 LEADING_FACTORS, ITEMS_PER_END = 6, 8
+# Of all lists and similar items together. Each entry takes about 100 bytes on its way into the published file.
+MOST_ENTRIES = 100_000_000
 
 
-def make_tables(recommender: Recommender, dataset: Dataset, n: int) -> Tables:
-    """The recommender has been trained on this data, or has had it folded in."""
-    exclude = recommender.rules.exclude
-    # An unknown user with exclusions cannot share the popular list, so they get an empty row, and their own list.
-    users = dataset.users if exclude is None else dataset.users.including(exclude["user_id"])
-    dataset = dataset.reindexed(users, recommender.items)
-    recommender = recommender.aligned(dataset)
-    likeness, item_ids, pairs = Likeness(recommender, dataset), dataset.items.values, dataset.ratings.by_user
+def make_tables(recommender: Recommender, dataset: Dataset, lists: Plans | int) -> Tables:
+    """The recommender has been trained on this data, or has had it folded in.
+
+    A number for `lists` stands for one list of that length, under the recommender's own rules.
+    """
+    plans = {MAIN: ListPlan(recommender.rules, lists)} if isinstance(lists, int) else lists
+    dataset = listed_data(dataset, plans)
+    recommender = replace(recommender.aligned(dataset), rules=plans[MAIN].rules)
     # Even where lists go by predicted rating, someone with no history gets what is popular and liked.
     popular = recommender if recommender.models else replace(recommender, interest=Popular().fit(dataset))
-    lists = recommender.lists(dataset, n)
-    if popular is not recommender and len(strangers := np.flatnonzero(pairs.counts == 0)):
-        theirs = popular.lists(dataset.reindexed(users[strangers], dataset.items), n)
-        lists.items[strangers], lists.scores[strangers] = theirs.items, theirs.scores
-    reasons = likeness.reasons(lists)[lists.entries()]
-    similar = likeness.similar_items(n)
-    rows, slots = similar.entries()
+    nobody = dataset.with_ratings(Ratings(Ids(pl.Series([""])), dataset.items, Rows.empty(1, len(dataset.items))))
+    likeness = Likeness.of(recommender, dataset)
+
+    personal = _personal_frames(recommender, popular, dataset, plans, likeness)
+    fallbacks = {
+        name: popular.frame(fallback, nobody.users).drop("user_id")
+        for name, fallback in _all_lists(popular, nobody, plans, likeness).items()
+    }
+    pairs = dataset.ratings.by_user
     user_factors, item_factors = _factors(recommender, dataset)
     biases = (recommender.rating.user_bias, recommender.rating.item_bias) if recommender.rating else (None, None)
     return {
-        "recommendations": recommender.frame(lists, users).with_columns(
-            because_item_id=item_ids.gather(pl.Series(reasons).replace(EMPTY, None))
-        ),
-        "similar_items": pl.DataFrame(
-            {
-                "item_id": item_ids.gather(rows),
-                "rank": slots.astype(np.int32) + 1,
-                "similar_item_id": item_ids.gather(similar.items[rows, slots]),
-                "similarity": similar.scores[rows, slots].astype(np.float64),
-            }
-        ),
-        "popular_items": _for_unknown_user(popular, n),
-        "users": _side("user_id", users, pairs.counts, biases[0], user_factors),
+        "recommendations": personal[MAIN],
+        "lists": _named(personal),
+        "popular_items": fallbacks[MAIN],
+        "list_fallbacks": _named(fallbacks),
+        "list_rules": _list_rules(plans, dataset.items),
+        **_item_tables(popular, nobody, plans[MAIN].n, likeness),
+        "users": _side("user_id", dataset.users, pairs.counts, biases[0], user_factors),
         "items": _side("item_id", dataset.items, pairs.column_counts, biases[1], item_factors),
         "factor_items": _factor_ends(user_factors, item_factors, dataset.ratings),
     }
 
 
-def _for_unknown_user(recommender: Recommender, n: int) -> pl.DataFrame:
-    nobody = Ratings(Ids(pl.Series([""])), recommender.items, Rows.empty(1, len(recommender.items)))
-    return recommender.top_n(nobody, n).drop("user_id")
+def listed_data(dataset: Dataset, plans: Plans) -> Dataset:
+    """With a row for everyone who gets lists, and a column for every item of the catalogue."""
+    # An unknown user with exclusions cannot share the fallback, so they get an empty row, and their own lists.
+    excluded = [plan.rules.exclude["user_id"] for plan in plans.values() if plan.rules.exclude is not None]
+    dataset = dataset.with_whole_catalogue()
+    return dataset.reindexed(reduce(Ids.including, excluded, dataset.users), dataset.items)
+
+
+def check_size(dataset: Dataset, plans: Plans) -> None:
+    """Raise InputError if the tables would be too large to make. The data has the whole catalogue."""
+    users, items = len(dataset.users), dataset.items
+    lengths = {name: min(plan.n, int(plan.rules.allowed(items).sum())) for name, plan in plans.items()}
+    entries = len(items) * lengths[MAIN]
+    for name, length in lengths.items():
+        entries += min(users * length, len(dataset.ratings)) if plans[name].rules.only_seen else users * length
+    if entries > MOST_ENTRIES:
+        raise InputError(
+            f"The lists of {users:,} users and {len(items):,} items would hold {entries:,} entries, "
+            f"and the limit is {MOST_ENTRIES:,}. Lower top_n, or make fewer lists."
+        )
+
+
+def _all_lists(recommender: Recommender, dataset: Dataset, plans: Plans, likeness: Likeness) -> dict[str, Lists]:
+    made: dict[str, Lists] = {}
+    for name, plan in plans.items():
+        others = [made[other].to_rows(len(dataset.items)) for other in plan.apart_from]
+        taken = reduce(union, others) if others else None
+        made[name] = policy.apply(replace(recommender, rules=plan.rules), dataset, plan.n, likeness, taken)
+    return made
+
+
+def _personal_frames(
+    recommender: Recommender, popular: Recommender, dataset: Dataset, plans: Plans, likeness: Likeness
+) -> Tables:
+    """Each list of all users, with reasons."""
+    made = _all_lists(recommender, dataset, plans, likeness)
+    if popular is not recommender and len(strangers := np.flatnonzero(dataset.ratings.by_user.counts == 0)):
+        no_histories = dataset.reindexed(dataset.users[strangers], dataset.items)
+        for name, theirs in _all_lists(popular, no_histories, plans, likeness).items():
+            made[name].items[strangers], made[name].scores[strangers] = theirs.items, theirs.scores
+    liked, frames = liked_items(dataset), {}
+    for name, lists in made.items():
+        is_shown = Rules(block=plans[name].rules.block).allowed(dataset.items)
+        rows = pl.Series(reasons(likeness, liked, is_shown, lists)[lists.entries()]).replace(EMPTY, None)
+        frames[name] = recommender.frame(lists, dataset.users).with_columns(
+            because_item_id=dataset.items.values.gather(rows)
+        )
+    return frames
+
+
+def _named(frames: Tables) -> pl.DataFrame:
+    """All but the main list, as one table."""
+    labelled = {name: frame.with_columns(list=pl.lit(name)) for name, frame in frames.items()}
+    return pl.concat([labelled.pop(MAIN).clear(), *labelled.values()])
+
+
+def _list_rules(plans: Plans, items: Ids) -> pl.DataFrame:
+    rows = [
+        {"list": name, "top_n": plan.n, "allowed_items": int(plan.rules.allowed(items).sum())}
+        | {rule: getattr(plan.rules, rule) for rule in ("keep_seen", "only_seen", "variety", "new_slots")}
+        for name, plan in plans.items()
+    ]
+    return pl.DataFrame(rows, schema_overrides={"variety": pl.Float64})
+
+
+def _item_tables(recommender: Recommender, nobody: Dataset, n: int, likeness: Likeness) -> Tables:
+    """Similar items, and what visitors' lists are made from. Both follow the main list's rules."""
+    rules, items = recommender.rules, nobody.items
+    allowed, caps = rules.allowed(items), Caps.of(rules.max_per, rules.catalogue_for(nobody), items)
+    neighbours = nearest(likeness, allowed, max(n, link_count(len(items))))
+    if rules.max_per or rules.variety:
+        similar = varied_nearest(likeness, allowed, n, caps, rules.variety)
+    else:
+        similar = Lists(neighbours.items[:, :n], neighbours.scores[:, :n])
+    names = {"user_id": "item_id", "item_id": "similar_item_id", "score": "similarity"}
+    return {
+        "similar_items": similar.to_frame(items, items).drop("predicted_rating").rename(names),
+        "visitor_links": visitor_links(recommender, neighbours, likeness),
+        "visitor_items": visitor_items(recommender, nobody, caps),
+    }
 
 
 def _factors(recommender: Recommender, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

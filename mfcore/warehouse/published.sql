@@ -36,7 +36,7 @@ CREATE TABLE similar_items (  -- Each item's nearest neighbours.
     item_id VARCHAR,  -- The item.
     rank INTEGER,  -- 1 is the most similar.
     similar_item_id VARCHAR,  -- Its neighbour.
-    similarity DOUBLE  -- A cosine, from -1 to 1, discounted for neighbours that few users know.
+    similarity DOUBLE  -- From -1 to 1: a blend of the cosines by behaviour and by the catalogue.
 );
 CREATE TABLE popular_items (  -- The list for an unknown user.
     rank INTEGER,  -- 1 is the best.

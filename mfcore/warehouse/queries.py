@@ -5,6 +5,7 @@ from typing import Any
 import duckdb
 
 from mfcore.errors import InputError
+from mfcore.ranking import MAIN
 from mfcore.sql import Connection, is_damage, quoted_text, table_names
 
 Row = dict[str, Any]
@@ -35,17 +36,17 @@ def select(connection: Connection, query: str) -> list[Row]:
 
 def check_list_name(connection: Connection, name: str) -> None:
     """Raise InputError unless a list of this name is published."""
-    names = ["main"]
+    names = [MAIN]
     if "list_rules" in table_names(connection):  # A file of format 1 is live until the next publish.
         names = [row["list"] for row in select(connection, "SELECT list FROM list_rules ORDER BY list")]
     if name not in names:
         raise InputError(f"No list named {name!r} is published. The lists are: {', '.join(names)}.")
 
 
-def user_list(connection: Connection, user_id: str, name: str = "main") -> tuple[list[Row], bool]:
+def user_list(connection: Connection, user_id: str, name: str = MAIN) -> tuple[list[Row], bool]:
     """The list, and whether the user is known."""
     user, arguments = quoted_text(user_id), ""
-    if name != "main":
+    if name != MAIN:
         check_list_name(connection, name)
         arguments = f", list := {quoted_text(name)}"
     is_known = bool(select(connection, f"SELECT 1 FROM users WHERE user_id = {user}"))

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PositiveInt, create_model, model_validator
 
 from mfcore.options import Options
+from mfcore.ranking import MAIN
 from mfcore.sources.settings import Text
-
-MAIN = "main"  # The name of the top-level list.
 
 
 def _as_parts(value: Any) -> Any:

@@ -1,17 +1,21 @@
 """Rules, from their files and the items table."""
 
 import hashlib
+from dataclasses import fields
 
 import duckdb
 import polars as pl
 
-from mfcore.data.ratings import Ratings
+from mfcore.data.dataset import Dataset
 from mfcore.errors import InputError
-from mfcore.ranking.rules import Rules
+from mfcore.ranking import MAIN
+from mfcore.ranking.caps import check_columns
+from mfcore.ranking.rules import ListPlan, Rules
 from mfcore.sources.items import read_id_columns
 from mfcore.sql import Connection
 from mfcore.warehouse.keys import without_forgotten
 from mfcore.warehouse.rule_settings import ListRules, RuleSettings
+from mfcore.warehouse.sent import resting_pairs
 
 
 def read_rule_files(settings: ListRules, encoding: str) -> Rules:
@@ -22,7 +26,6 @@ def read_rule_files(settings: ListRules, encoding: str) -> Rules:
         item_ids(settings.block) if settings.block else (),
         item_ids(settings.allow) if settings.allow else None,
         read_id_columns(settings.exclude, encoding, ("user_id", "item_id")) if settings.exclude else None,
-        settings.keep_seen,
     )
 
 
@@ -32,44 +35,69 @@ def check_rule_files(settings: RuleSettings, encoding: str) -> None:
         read_rule_files(rules, encoding)
 
 
-def idle_rules(settings: RuleSettings, rules: Rules, ratings: Ratings) -> list[str]:
-    """A note for each file whose ids match no item, as they may be spelt another way. Rules are from `load_rules`."""
-    excluded = () if rules.exclude is None else rules.exclude["item_id"]
-    matches = {settings.block: len(rules.block), settings.exclude: Rules(allow=excluded).allowed(ratings.items).sum()}
-    return [
-        f"No id in {path} matches an item, so it has no effect."
-        for path, count in matches.items()
-        if path and not count
-    ]
+def load_lists(
+    connection: Connection, settings: RuleSettings, top_n: int, encoding: str, dataset: Dataset
+) -> dict[str, ListPlan]:
+    """The plan of every list, in the order in which they are made."""
+    plans, dataset = {}, dataset.with_whole_catalogue()
+    for name, given in settings.rules_by_list().items():
+        try:
+            rules = load_rules(connection, given, encoding, dataset, name)
+        except InputError as error:
+            raise error if name == MAIN else InputError(f"The list {name}: {error}") from None
+        plans[name] = ListPlan(rules, settings.length_of(name, top_n), tuple(given.apart_from))
+    return plans
 
 
-def load_rules(connection: Connection, settings: RuleSettings, encoding: str, ratings: Ratings) -> Rules:
+def load_rules(connection: Connection, settings: ListRules, encoding: str, dataset: Dataset, name: str = MAIN) -> Rules:
     """All the rules on items become one allow list. The blocked ones are also kept apart, as they are no reasons."""
-    rules = read_rule_files(settings, encoding)
-    allowed = rules.allowed(ratings.items) & (ratings.by_user.column_counts >= settings.min_ratings)
+    dataset = dataset.with_whole_catalogue()
+    files, items = read_rule_files(settings, encoding), dataset.items
+    check_columns(settings.max_per, dataset.catalogue)
+    allowed = files.allowed(items) & (dataset.ratings.by_user.column_counts >= settings.min_ratings)
     if settings.item_condition:
-        allowed &= Rules(allow=_matching_items(connection, settings.item_condition)).allowed(ratings.items)
-    if not allowed.any():
+        allowed &= Rules(allow=_matching_items(connection, settings.item_condition)).allowed(items)
+    # A shelf such as new arrivals may well be empty for a while, and that must not hold up the other lists.
+    if not allowed.any() and name == MAIN:
         raise InputError(
             "The rules leave no item to recommend. Check --allow, --block, --item-condition and --min-ratings."
         )
-    exclude = rules.exclude
-    if exclude is not None:
-        exclude = exclude.filter(without_forgotten(connection, exclude["user_id"])).unique().sort(pl.all())
-    ids = ratings.items.values
-    blocked = ids.filter(~Rules(block=rules.block).allowed(ratings.items))
-    return Rules(block=blocked, allow=ids.filter(allowed), exclude=exclude, keep_seen=settings.keep_seen)
-
-
-def rules_digest(rules: Rules) -> str:
-    """Of rules from `load_rules`."""
-    text = (
-        rules.allow.to_frame().write_csv(),
-        rules.block.to_frame().write_csv(),
-        rules.exclude is not None and rules.exclude.write_csv(),
-        rules.keep_seen,
+    excluded = [resting_pairs(connection, name, settings.rest_days)] if settings.rest_days else []
+    if files.exclude is not None:
+        excluded.append(files.exclude.filter(without_forgotten(connection, files.exclude["user_id"])))
+    return Rules(
+        block=items.values.filter(~Rules(block=files.block).allowed(items)),
+        allow=items.values.filter(allowed),
+        exclude=pl.concat(excluded).unique().sort(pl.all()) if excluded else None,
+        catalogue=dataset.catalogue,
+        **settings.model_dump(include={"keep_seen", "only_seen", "max_per", "variety", "new_slots"}),
     )
-    return hashlib.sha256(repr(text).encode()).hexdigest()
+
+
+def idle_rules(settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset) -> list[str]:
+    """A note for each file whose ids match no item, as they may be spelt another way, and for each empty list."""
+    notes = []
+    for name, given in settings.rules_by_list().items():
+        rules, matches = plans[name].rules, {}
+        if given.block:
+            matches[given.block] = len(rules.block) > 0
+        if (pairs := read_rule_files(ListRules(exclude=given.exclude), encoding).exclude) is not None:
+            matches[given.exclude] = bool(Rules(allow=pairs["item_id"]).allowed(dataset.items).any())
+        notes += [f"No id in {path} matches an item, so it has no effect." for path, hit in matches.items() if not hit]
+        if not len(rules.allow):
+            notes.append(f"The rules of the list {name} leave no item, so it is empty.")
+    return list(dict.fromkeys(notes))
+
+
+def lists_digest(plans: dict[str, ListPlan]) -> str:
+    """Of plans from `load_lists`. The catalogue has a digest of its own."""
+    digest = hashlib.sha256()
+    for name, plan in plans.items():
+        values = [getattr(plan.rules, field.name) for field in fields(Rules) if field.name != "catalogue"]
+        for value in (name, plan.n, plan.apart_from, *values):
+            whole = pl.DataFrame(value).write_csv() if isinstance(value, pl.Series | pl.DataFrame) else value
+            digest.update(repr(whole).encode())
+    return digest.hexdigest()
 
 
 def _matching_items(connection: Connection, condition: str) -> pl.Series:

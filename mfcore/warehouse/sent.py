@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from mfcore.ranking import MAIN
 from mfcore.sql import Connection, query_frame, quoted_text
 from mfcore.warehouse.queries import check_list_name
-from mfcore.warehouse.rule_settings import MAIN
 from mfcore.warehouse.runs import now
 from mfcore.warehouse.workspace import Workspace
 

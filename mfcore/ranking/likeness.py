@@ -1,0 +1,96 @@
+"""How alike two items are, by who picks them and by what the catalogue says of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mfcore.data.dataset import Dataset
+from mfcore.data.item_features import item_features
+from mfcore.data.rows import Rows
+from mfcore.kernels import policy as kernels
+from mfcore.models.scorers.content import Content
+from mfcore.models.scorers.implicit_als import ImplicitALS
+from mfcore.models.scorers.vectors import unit
+from mfcore.ranking.blend import POPULAR
+from mfcore.threads import map_slices
+
+if TYPE_CHECKING:
+    from mfcore.ranking.recommender import Recommender
+
+# Who picks an item says more about its kind than how they rate it.
+SHARE_OF_RATINGS = 0.4
+# An item with this many users counts half as similar as its factors say. It is less where no item has many.
+HALF_TRUST = 10
+# Between two well-known items, behaviour decides this share of their similarity, and the catalogue the rest.
+SHARE_OF_BEHAVIOUR = 0.8
+ROWS_PER_JOB = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    counts: np.ndarray  # Each item's users.
+    directions: np.ndarray  # Unit vectors, from the item's factors in both models.
+    features: Rows  # TF-IDF vectors, from the catalogue.
+
+    @classmethod
+    def of(cls, recommender: "Recommender", dataset: Dataset) -> "Likeness":
+        """The data has the recommender's items."""
+        models, items = recommender.models, dataset.items
+        counts = models[POPULAR].counts if models else dataset.ratings.by_user.column_counts
+        parts = []
+        if recommender.rating and recommender.rating.item_factors.any():
+            factors = recommender.rating.reindexed(recommender.users, items).item_factors
+            typical = np.average(factors, axis=0, weights=counts + 1e-9).astype(np.float32)
+            parts.append(unit(factors - typical) * SHARE_OF_RATINGS**0.5)
+        if scorer := recommender.factor_scorer:
+            parts.append(unit(scorer.factors) * (1 - SHARE_OF_RATINGS) ** 0.5)
+        if not parts and len(dataset.users) > 1:  # A lone visitor shows nothing of which items go together.
+            parts.append(ImplicitALS(penalty=3).item_factors(dataset))
+        directions = unit(np.hstack(parts or [np.zeros((len(items), 1), np.float32)]))
+        directions[counts == 0] = 0
+        chosen = [model.trainer.columns for model in models.values() if isinstance(model.trainer, Content)]
+        return cls(counts, directions, item_features(recommender.rules.catalogue_for(dataset), items, *chosen))
+
+    @classmethod
+    def none(cls, items: int) -> "Likeness":
+        """For work that compares no items."""
+        return cls(np.zeros(items, np.int64), np.zeros((items, 1), np.float32), Rows.empty(items, 0))
+
+    @cached_property
+    def trust(self) -> np.ndarray:
+        """From 0 to 1: how far each item's behaviour is known."""
+        half = min(HALF_TRUST, max(self.counts.max(), 1) / 4)
+        return (self.counts / (self.counts + half)).astype(np.float32)
+
+    @cached_property
+    def trusted(self) -> np.ndarray:
+        return self.directions * self.trust[:, None]
+
+    @property
+    def traits(self) -> kernels.Traits:
+        return self.features.arrays, self.features.columns, self.trusted
+
+    def similarity(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Of each item to its row of others. The less is known of either's users, the more the catalogue decides."""
+        text, behaviour = self._cosines(items, others)
+        trust = self.trust[items, None] * self.trust[others]
+        return SHARE_OF_BEHAVIOUR * behaviour + (1 - SHARE_OF_BEHAVIOUR * trust) * text
+
+    def redundancy(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """From 0 to 1: how far each item's row of others are its near-duplicates."""
+        text, behaviour = self._cosines(items, others)
+        redundancy = np.zeros_like(text)
+        kernels.raise_redundancy(text.ravel(), behaviour.ravel(), redundancy.ravel())
+        return redundancy
+
+    def _cosines(self, items: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        items, others, traits = items.astype(np.int32), np.ascontiguousarray(others, np.int32), self.traits
+        text, behaviour = np.empty((2, *others.shape), np.float32)
+
+        def compare(rows: slice) -> None:
+            kernels.cosines(items[rows], others[rows], traits, text[rows], behaviour[rows])
+
+        map_slices(compare, len(items), ROWS_PER_JOB)
+        return text, behaviour
