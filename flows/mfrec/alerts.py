@@ -1,6 +1,6 @@
 """Telling the addresses of `notify` when a run fails, and when runs work again. Nothing here can fail a run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,13 +27,13 @@ class Alerts:
 
     @classmethod
     def of(
-        cls, passed: dict[str, Any], config: str | Path, warn: Callable[[str], Any], fallback: dict | None = None
+        cls, passed: dict[str, Any], config: str | Path, warn: Callable[[str], Any], fallback: Sequence[str] = ()
     ) -> Self:
-        """From settings that may be wrong, as that is a failure to tell of. `fallback` stands in for a broken file."""
+        """From settings that may be wrong, as that is a failure to tell of. A broken file leaves `fallback`."""
         try:
             given = read_config(find_config(config)) | passed
         except InputError:
-            given = (fallback or {}) | passed
+            given = {"notify": fallback} | passed
         listed = given.get("notify", [])
         addresses = [str(each) for each in (listed if isinstance(listed, list | tuple) else [listed]) if each]
         return cls(addresses, Workspace(str(given.get("dir", DEFAULT_DIR))), warn)

@@ -25,6 +25,7 @@ from mfrec.server.artifacts import show_run
 from mfrec.server.flow_runs import is_cancelled, is_overtaken, label, mark_killed_runs, sign_of_life
 from mfrec.server.forms import SERVED, Form, RefreshForm, RollbackForm, UpdateForm, read_form, without_flags
 from mfrec.server.kept_models import show_on_work_pools
+from mfrec.server.logs import drop_repeats
 from mfrec.server.tasks import TaskSteps
 from mfrec.session import Session, check_workspace, open_session
 from mfrec.steps import Display
@@ -92,6 +93,8 @@ def run_here(request: Request, parameters: dict[str, Any], display: Display | No
 
 def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: Any) -> Any:
     """The flow's final state. An error whose message says it all is logged once, with no traceback."""
+    drop_repeats()
+    log = get_run_logger()
     try:
         if local_call := _local_call.get():
             request, display = local_call
@@ -99,12 +102,14 @@ def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: 
         else:
             result = _run_unattended(kind, config, form, force, parameters)
     except MfrecError as error:
-        return Failed(message=without_flags(str(error)), data=error)
+        log.error("%s", cause := without_flags(str(error)))
+        return Failed(message=cause, data=error)
     if result is None:
-        return Completed(name="Skipped", message="A later run of this schedule is due, and will do the work.")
-    winner = f" The winner is {result['winner']}." if result["kind"] == "train" else ""
-    get_run_logger().info("Tables: %s\nReport: %s", result["published"], result["report"])
-    return Completed(message=result["note"] + winner, data=result)
+        log.info("%s", reason := "A later run of this schedule is due, and will do the work.")
+        return Completed(name="Skipped", message=reason)
+    outcome = result["note"] + (f" The winner is {result['winner']}." if result["kind"] == "train" else "")
+    log.info("%s\nTables: %s\nReport: %s", outcome, result["published"], result["report"])
+    return Completed(message=outcome, data=result)
 
 
 def _run_unattended(
@@ -112,10 +117,11 @@ def _run_unattended(
 ) -> dict[str, Any] | None:
     served = json.loads(os.environ.get(SERVED, "{}"))
     given = form if isinstance(form, dict) else form.model_dump(exclude_unset=True)
-    alerts = Alerts.of(given | served.get("passed", {}), config, get_run_logger().warning, fallback=served)
+    passed = served.get("passed", {})
+    alerts = Alerts.of(given | passed, config, get_run_logger().warning, served.get("notify", []))
     try:
         with alerts.watching(kind):
-            request = Request(read_form(given, kind, served), config, kind, force)
+            request = Request(read_form(given, kind, passed), config, kind, force)
             result = _take_turn(request, TaskSteps(None, is_unattended=True), parameters)
     except (TerminationSignal, KeyboardInterrupt):
         if alerts.addresses and not is_cancelled():

@@ -7,7 +7,8 @@ from mfcore.warehouse.workspace import Workspace
 from mfrec import layout
 from mfrec.layout import Row
 from mfrec.server.forms import without_flags
-from mfrec.server.markdown import escaped, kept_models_table, table
+from mfrec.server.kept_models import kept_models
+from mfrec.server.markdown import escaped, table
 
 SHOWN_RUNS = 10
 
@@ -24,14 +25,20 @@ def show_run(run: Run, workspace: Workspace, runs: list[Row]) -> None:
     if run.data.ratings:
         notes = "".join(f"\n- {escaped(without_flags(note))}" for note in run.data.notes)
         sections["Data"] = f"{layout.data_line(run.summary)}\n{notes}"
-    sections |= {"Kept models": kept_models_table(runs), "Latest runs": _history(runs)}
+    if models := kept_models(runs):
+        sections["Kept models"] = table(models)
+    sections["Latest runs"] = _history(runs)
     text = "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())
     create_markdown_artifact(text, "summary", f"Run {run.run_id}: {status}")
 
     if is_trained and run.scores["learning_curves"]:
         from mfrec.report import charts
 
-        create_image_artifact(charts.learning_curves(run.scores["learning_curves"]), "learning-curves")
+        create_image_artifact(
+            charts.learning_curves(run.scores["learning_curves"]),
+            "learning-curves",
+            "Each candidate's error as it trained",
+        )
 
 
 def _scores(summary: Row) -> dict[str, str]:

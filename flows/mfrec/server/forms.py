@@ -13,7 +13,7 @@ from mfcore.training_options import TrainingOptions
 from mfrec.options import AllOptions, ScheduleOptions
 from mfrec.request import ALWAYS_INHERITED, NOT_INHERITED, merged
 
-# In the environment of the flows of `mfrec serve`, as JSON: what it was `passed`, and its `dir` and `notify`.
+# In the environment of the flows of `mfrec serve`, as JSON: what it was `passed`, and the `notify` of its start.
 # They are no parameters of the deployments, as Prefect would show those, and a trigger's own would replace them.
 SERVED = "MFREC_SERVED_SETTINGS"
 
@@ -41,7 +41,7 @@ def _form(name: str, settings: list[str], example: str) -> Any:
         field = AllOptions.model_fields[setting]
         description = f"{field.description} {_how_long(setting)}"
         fields[setting] = field.rebuild_annotation(), Field(field.default, title=setting, description=description)
-    more = f"Any other setting, written as in the settings file, such as `{example}`. Prefect stores what you type."
+    more = f"Any other setting, written as in the settings file, such as {example}. Prefect stores what you type."
     fields["more"] = str, Field("", title="more settings", description=more)
     return create_model(name, __base__=Form, **fields)
 
@@ -58,17 +58,16 @@ UpdateForm = _form("UpdateForm", _RULES + _READING, "keep_seen = true")
 RollbackForm = _form("RollbackForm", _RULES, "keep_seen = true")
 
 
-def read_form(form: dict[str, Any], kind: str, served: dict[str, Any]) -> dict[str, Any]:
-    """The settings that the run is passed. One that would have no effect on this kind of run is an error."""
+def read_form(form: dict[str, Any], kind: str, passed: dict[str, Any]) -> dict[str, Any]:
+    """The form's settings, over those `passed` to `mfrec serve`. One that this kind of run ignores is an error."""
     given = dict(form)
     try:
         given = merged(tomllib.loads(given.pop("more", "")), given)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f'"more settings" is not TOML: {error}.') from None
-    passed = served.get("passed", {})
     for name, value in given.items():
-        if name == "dir" and served and value != served["dir"]:
-            raise InputError(f"dir cannot be changed here: this deployment serves {served['dir']}.")
+        if name == "dir" and passed and value != passed["dir"]:
+            raise InputError(f"dir cannot be changed here: this deployment serves {passed['dir']}.")
         if value != passed.get(name) and (reason := _why_unused(name, value, kind)):
             raise InputError(f"{name} would have no effect: {reason}.")
     return merged(passed, given)

@@ -7,23 +7,50 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import actions, filters
 
+from mfrec import layout
 from mfrec.layout import Row
-from mfrec.server.markdown import kept_models_table
+from mfrec.server.markdown import table
 
-HEADING = "\n\n**Kept models**\n\n"
+HEADING = "\n\nKept models:\n\n"
+
+
+def kept_models(runs: list[Row]) -> list[Row]:
+    """The latest first. `runs` is the history, as `mfrec runs` gets it."""
+    live_model = next((run["model_run_id"] for run in runs if run["live"]), None)
+    rows = [
+        {
+            "run": f"{run['run_id']} ★ live" if run["run_id"] == live_model else run["run_id"],
+            "winner": run["winner"],
+            "NDCG": run["ndcg"],
+            "RMSE": run["rmse"],
+            "trained": f"{run['started_at'][:16]} UTC",
+        }
+        for run in reversed(runs)
+        if run["kept"]
+    ]
+    return layout.without_empty_columns(rows)
 
 
 def show_kept_models(client: SyncPrefectClient, deployment: Any, runs: list[Row]) -> None:
-    def with_table(text: str | None) -> str:
-        return (text or "").partition(HEADING)[0] + HEADING + kept_models_table(runs)
-
-    description = with_table(deployment.description)
+    if not (models := kept_models(runs)):
+        return
+    description = _with_listing(deployment.description, table(models))
     if description != deployment.description:
         schema = deepcopy(deployment.parameter_openapi_schema)
         field = schema["properties"]["run"]
-        field["description"] = with_table(field.get("description"))
+        field["description"] = _with_listing(field.get("description"), " ".join(map(_sentence, models)))
         change = actions.DeploymentUpdate(description=description, parameter_openapi_schema=schema)
         client.update_deployment(deployment.id, change)
+
+
+def _with_listing(text: str | None, listing: str) -> str:
+    return (text or "").partition(HEADING)[0] + HEADING + listing
+
+
+def _sentence(model: Row) -> str:
+    """A form shows its descriptions as one plain paragraph. Its lines can break only between these sentences."""
+    facts = [f"{name} {layout.cell(value)}" for name, value in model.items() if name != "run" and value is not None]
+    return f"Run {model['run']}: {', '.join(facts)}.".replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def show_on_work_pools(config: str, runs: list[Row]) -> None:

@@ -53,7 +53,7 @@ def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on
         schedules = {"refresh": settings.refresh_cron, "update": settings.update_cron, "rollback": ""}
         parameters = {"config": str(request.config or "")}
         as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed))
-        os.environ[SERVED] = json.dumps({"passed": as_given, "dir": settings.dir, "notify": settings.notify})
+        os.environ[SERVED] = json.dumps({"passed": as_given | {"dir": settings.dir}, "notify": settings.notify})
         deployments = [_deployment(flow, cron, settings, parameters) for flow, cron in schedules.items()]
         if server:
             server.wait()

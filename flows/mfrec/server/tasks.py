@@ -1,8 +1,6 @@
 """A run's steps as Prefect tasks."""
 
-import logging
 from contextlib import suppress
-from functools import partial
 from statistics import fmean
 from threading import Lock
 from time import monotonic
@@ -13,7 +11,7 @@ from prefect import Task, get_client, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from mfcore.errors import BusyError, MfrecError
+from mfcore.errors import BusyError
 from mfrec.server.forms import without_flags
 from mfrec.steps import Display, Result, Steps, Work, finished
 
@@ -34,12 +32,9 @@ class TaskSteps(Steps):
         self._bar = _ProgressBar()
 
     def __enter__(self) -> Self:
-        self._filter = partial(_is_worth_logging)  # A copy, which only this run will remove.
-        logging.getLogger("prefect.task_runs").addFilter(self._filter)
         return self
 
     def __exit__(self, *_: Any) -> None:
-        logging.getLogger("prefect.task_runs").removeFilter(self._filter)
         with suppress(HTTPError):
             self._bar.remove()
 
@@ -108,11 +103,3 @@ class _ProgressBar:
         if self.artifact:
             with get_client(sync_client=True) as client:
                 client.delete_artifact(self.artifact)
-
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Prefect logs a task's error twice, and the flow's end gives it again. The graph shows each task's state."""
-    if record.module != "task_engine":
-        return True
-    is_explained = record.exc_info and isinstance(record.exc_info[1], MfrecError)
-    return not (is_explained or record.getMessage().startswith("Finished in state"))

@@ -1,0 +1,23 @@
+"""Keeping a run's log short. Prefect would log an error four times, and a line for each task that ends."""
+
+import logging
+
+from mfcore.errors import MfrecError
+
+FLOW_NAMES = ("refresh", "update", "rollback")
+
+
+def drop_repeats() -> None:
+    for name in ("prefect.task_runs", "prefect.flow_runs"):
+        logging.getLogger(name).addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The flows log their own outcome. Only an error that mfrec did not expect keeps its traceback."""
+    error = record.exc_info[1] if record.exc_info else None
+    if record.getMessage().startswith("Engine execution exited"):
+        return not isinstance(error, MfrecError)
+    if getattr(record, "flow_name", "") not in FLOW_NAMES:  # The process may run the user's own flows too.
+        return True
+    is_of_a_task = record.name == "prefect.task_runs"
+    return not (record.getMessage().startswith("Finished in state") or (error and is_of_a_task))
