@@ -1,10 +1,14 @@
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,6 +67,26 @@ def plain_shop(tmp_path, monkeypatch, films):
     monkeypatch.setattr("mfrec.server.client._configured_server", lambda: "")
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     return Shop(tmp_path, *films)
+
+
+@pytest.fixture
+def webhook():
+    """A real receiver. `address` is for notify, and `notices` fills with what it is sent."""
+    notices = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield SimpleNamespace(address=f"json://127.0.0.1:{server.server_port}/secret-token", notices=notices)
+        server.shutdown()
 
 
 @pytest.fixture

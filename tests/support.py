@@ -36,6 +36,20 @@ class Shop:
         titles.write_csv(folder / "items.csv")
         (folder / "mfrec.toml").write_text(QUICK)
 
+    def add_settings(self, lines):
+        with (self.folder / "mfrec.toml").open("a") as file:
+            print(lines, file=file)
+
+    def make_tiny(self):
+        """Thirty users, whose ids are plain to see, and the quickest settings."""
+        few = self.ratings.filter(pl.col("user_id") <= 30)
+        self.ratings = few.with_columns(user_id=pl.format("person{}", "user_id"))
+        self.ratings.write_csv(self.folder / "ratings.csv")
+        (self.folder / "mfrec.toml").write_text(
+            'sources = ["ratings.csv"]\nitems = "items.csv"\nmodels = ["baseline"]\nranking = "predicted_rating"\n'
+        )
+        return self
+
     def sql(self, query, file="recommendations.duckdb"):
         with duckdb.connect(str(self.workspace / file), read_only=True) as connection:
             return pl.DataFrame(connection.sql(query))

@@ -36,7 +36,8 @@ def serving(shop, *words, **variables):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | variables
     server = shop.start("serve", "--port", "0", "--json", *words, env=environment | {"HOME": str(shop.folder / "home")})
     try:
-        yield json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
+        info = json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
+        yield info | {"next_line": lambda: json.loads(server.stdout.readline())}
     finally:
         server.send_signal(signal.SIGTERM)
         errors = server.communicate(timeout=60)[1]
@@ -65,54 +66,95 @@ def tasks(api, run):
     return {task["name"]: task for task in post(api, "/task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})}
 
 
-def test_a_run_from_the_form(shop, page):
-    config = shop.folder / "mfrec.toml"
-    config.write_text(
-        config.read_text() + 'top_n = 7\nupdate_cron = "5 4 29 2 *"\nrefresh_cron = ""\ntimezone = "Asia/Tokyo"'
-    )
+def open_form(page, server, name):
+    """By the clicks that an operator makes."""
+    page.goto(f"{server['ui']}/v2/deployments")
+    page.locator(f"a[href*='{deployment(server['api'], name)['id']}']").first.click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Custom run").click()
+    page.get_by_text("The length of each list.").wait_for()
+    return page.locator("main").inner_text().replace("\N{NO-BREAK SPACE}", " ")
+
+
+def submit(page):
+    def attempt():
+        with page.expect_response("**/create_flow_run") as reply:
+            page.get_by_role("button", name="Submit").click()
+        return reply.value.status != 503 and reply.value.json()
+
+    return until(attempt)
+
+
+def test_an_operator_trains_reads_the_result_and_rolls_back(shop, page):
+    shop.add_settings('top_n = 7\nupdate_cron = "5 4 29 2 *"\nrefresh_cron = ""\ntimezone = "Asia/Tokyo"')
     with serving(shop) as server:
         api = server["api"]
         assert api.startswith("http://127.0.0.1:")
-        assert deployment(api, "update")["schedules"][0]["schedule"] | {"day_or": 0} == {
-            "cron": "5 4 29 2 *",
-            "timezone": "Asia/Tokyo",
-            "day_or": 0,
-        }
-        assert deployment(api, "rollback")["schedules"] == []
-        page.goto(f"{server['ui']}/v2/deployments/deployment/{deployment(api, 'refresh')['id']}/run")
-        page.get_by_text("The length of each list.").wait_for()
-        page.get_by_label("Seed").first.fill("3")
+        schedule = deployment(api, "update")["schedules"][0]["schedule"]
+        assert (schedule["cron"], schedule["timezone"]) == ("5 4 29 2 *", "Asia/Tokyo")
+        assert deployment(api, "rollback")["schedules"] == [] and "Args" not in deployment(api, "update")["description"]
+        assert "already running" in shop.command("serve", "--port", "0").stderr
 
-        def submit():
-            with page.expect_response("**/create_flow_run") as reply:
-                page.get_by_role("button", name="Submit").click()
-            return reply.value.status != 503 and reply.value.json()
-
-        run = until(submit)
+        assert "cron" not in open_form(page, server, "refresh")
+        page.get_by_label("Run Name").fill("spring sale")
+        page.get_by_label("seed").first.fill("3")
+        page.get_by_label("more settings").first.fill("als.factors = 6")
+        run = submit(page)
         assert ending(api, run)["type"] == "COMPLETED"
-        assert shop.sql("SELECT settings->>'seed', settings->>'top_n' FROM run_info").row(0) == ("3", "7")
+        assert server["next_line"]()["message"] == "Published run 1. The winner is als."
+        chosen = "SELECT settings->>'seed', settings->>'top_n', settings->>'$.als.factors' FROM run_info"
+        assert shop.sql(chosen).row(0) == ("3", "7", "6")
         assert {"Ingest", "Train als", "Train ease", "Compare RMSE", "Audit"} < set(
             until(lambda: "Publish" in (found := tasks(api, run)) and found)
         )
-        page.goto(f"{server['ui']}/v2/runs/flow-run/{run['id']}")
+        first_lists = shop.lists()
+
+        assert shop.command("run", "--models", "baseline", PREFECT_API_URL="").returncode == 0
+        page.goto(f"{server['ui']}/v2/runs")
+        for text in ("run 2 · baseline", "run 1", "als"):
+            page.get_by_text(text, exact=True).first.wait_for()
+        page.get_by_role("link", name="spring sale").click()
+        page.get_by_text("The winner is als").first.wait_for()
         page.get_by_role("tab", name="Artifacts").click()
-        page.get_by_text("leaderboard").first.wait_for()
+        page.get_by_text("Run 1: published").first.click()
+        page.get_by_text("Leaderboard").first.wait_for()
 
-        assert "already running" in shop.command("serve", "--port", "0").stderr
-        assert shop.command("update", PREFECT_API_URL="").returncode == 0
-        assert len(post(api, "/flow_runs/filter", flow_runs={"state": {"type": {"any_": ["COMPLETED"]}}})) == 2
-        failed = ending(api, trigger(api, "rollback"))
-        assert failed["type"] == "FAILED" and "No model from before" in failed["message"]
+        until(lambda: "2 ★ live" in deployment(api, "rollback")["description"])
+        form = open_form(page, server, "rollback")
+        assert "Run 2 ★ live: winner baseline, NDCG 0." in form and "Run 1: winner als" in form and "seed" not in form
+        page.get_by_label("run (Optional)").first.fill("1")
+        assert ending(api, submit(page))["type"] == "COMPLETED"
+        assert shop.lists().equals(first_lists)
+        until(lambda: "1 ★ live" in deployment(api, "rollback")["description"])
 
 
-def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop):
+def test_a_failure_is_told_once_in_the_log_the_terminal_and_a_notice(shop, webhook):
+    shop.make_tiny().add_settings(f'notify = "{webhook.address}"')
+    with serving(shop, "--refresh-cron=", "--update-cron=") as server:
+        api = server["api"]
+        run = trigger(api, "refresh", parameters={"settings": {"item_condition": "stok > 0"}})
+        assert ending(api, run)["message"].startswith("item_condition failed")
+        assert server["next_line"]()["state"] == "Failed"
+        logs = [log["message"] for log in post(api, "/logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})]
+        assert sum("stok" in line for line in logs) == 1 and not any("--" in line for line in logs)
+
+        settings = (config := shop.folder / "mfrec.toml").read_text()
+        config.write_text("top_n = ")  # The addresses are lost with the file, so those of the start are used.
+        assert "not TOML" in ending(api, trigger(api, "refresh"))["message"]
+        config.write_text(settings)
+        assert ending(api, trigger(api, "refresh"))["type"] == "COMPLETED"
+        assert [notice["type"] for notice in webhook.notices] == ["failure", "failure", "success"]
+    assert shop.holders("secret-token") == set()
+
+
+def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop, webhook):
     endless = {"settings": {"models": ["bayesian_als"], "bayesian_als": {"sweeps": 10_000_000}}}
 
     def statuses():
         return [run["status"] for run in json.loads(shop.command("runs", "--json", "--dir", "served").stdout)]
 
     # The trigger's own settings must not displace the workspace that was passed here.
-    with serving(shop, "--refresh-cron=", "--update-cron=", "--dir", "served") as server:
+    with serving(shop, "--refresh-cron=", "--update-cron=", "--dir", "served", "--notify", webhook.address) as server:
         api = server["api"]
         run = trigger(api, "refresh", parameters=endless)
         until(lambda: "Train bayesian_als" in tasks(api, run))
@@ -127,9 +169,10 @@ def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop):
         until(lambda: statuses() == ["interrupted"] * 2, 20)
         run = trigger(api, "refresh", parameters=endless)
         until(lambda: "Train bayesian_als" in tasks(api, run))
+        assert webhook.notices == []  # Whoever cancels a run needs no telling.
 
 
-def test_a_training_that_fell_due_while_the_server_was_stopped_is_made_up(shop):
+def test_a_training_that_fell_due_while_the_server_was_stopped_is_made_up(shop, webhook):
     def coming(api):
         return post(api, "/flow_runs/filter", sort="EXPECTED_START_TIME_ASC")
 
@@ -142,16 +185,17 @@ def test_a_training_that_fell_due_while_the_server_was_stopped_is_made_up(shop):
         # In place of waiting for half a day.
         move = "UPDATE flow_run SET expected_start_time = ?1, next_scheduled_start_time = ?1 WHERE id = ?2"
         assert database.execute(move, ["2020-01-01 00:00:00.000000", run["id"]]).rowcount == 1
-    with serving(shop, *schedules) as server:
+    with serving(shop, *schedules, "--notify", webhook.address) as server:
         assert ending(server["api"], run)["name"] == "Completed"
         assert shop.value("SELECT count(*) FROM recommendations") == 2500
 
         (shop.folder / "mfrec.toml").write_text('models = ["bayesian_als"]\nbayesian_als = {sweeps = 10_000_000}')
-        with shop.start("run", env=os.environ | {"PREFECT_API_URL": ""}) as endless:
+        with shop.start("run", "--notify", webhook.address, env=os.environ | {"PREFECT_API_URL": ""}) as endless:
             assert "stored ratings" in endless.stderr.readline()
             [killed] = post(server["api"], "/flow_runs/filter", flow_runs={"state": {"type": {"any_": ["RUNNING"]}}})
             endless.kill()
         assert ending(server["api"], killed)["type"] == "CRASHED"
+        assert until(lambda: webhook.notices)[0]["title"] == "mfrec: the training crashed"
 
 
 def test_a_server_that_needs_a_login_does_not_stop_other_shells(shop):
@@ -201,6 +245,7 @@ def test_a_worker_runs_the_deployments_and_skips_a_backlog(shop, prefect_server)
             assert [ending(api, run)["name"] for run in (*backlog, by_hand)] == ["Skipped", "Completed", "Completed"]
         finally:
             worker.terminate()
+    assert "★ live" in deployment(api, "rollback")["description"]
     assert shop.value("SELECT count(*) FROM recommendations") == 2500
 
 

@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs, so that the quick ones stay quick."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 Arguments = argparse.Namespace
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 COMMANDS = {
     "run": "Ingest, train the candidates, and publish the winner's lists.",
     "update": "Ingest, fold what is new into the live model, and publish. No training.",
@@ -33,6 +36,9 @@ COMMANDS = {
 
 def main() -> None:
     """The one place where errors become messages and exit statuses."""
+    # Imports make most of a command's objects, and those all last. Searching them for garbage took half a second.
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     arguments = parser(sys.argv[1:2]).parse_args()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

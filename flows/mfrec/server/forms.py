@@ -26,7 +26,7 @@ _TRAINING = ["models", "split", "seed"]
 class Form(Options):
     """The common settings are fields. Any other comes in `more`, or through the API under its own name."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=False)  # Looking for their source is slow.
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
@@ -90,7 +90,7 @@ def without_flags(text: str) -> str:
     def as_setting(match: re.Match[str]) -> str:
         verb, name, rest = match["verb"] or "", match["flag"].replace("-", "_"), match["rest"] or ""
         if name == "force":
-            return f"{verb and 'turn on '}Force{rest}"
+            return f"{verb and 'turn on '}force{rest}"
         if not (field := AllOptions.model_fields.get(name)):
             return match[0]
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
