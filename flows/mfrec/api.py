@@ -47,14 +47,18 @@ def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **se
 
 def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> int:
     """Erase these users, as `mfrec forget`, and count their events."""
-    from mfrec.forgetting import forget_users
+    from mfrec.forgetting import deliver_erasure, forget_users
 
     if not user_ids:
         raise InputError("Name at least one user to forget.")
     request = Request(settings, config, "forget")
     with _opened(request) as history:
-        destination = request.resolve(history.earlier_settings()).options.publish_to
-        return forget_users(history, [str(user_id) for user_id in user_ids], destination)
+        events = forget_users(history, [str(user_id) for user_id in user_ids])
+        earlier = history.earlier_settings()
+    if address := request.resolve(earlier).options.publish_to:
+        with _opened(request) as history:
+            deliver_erasure(history, address)
+    return events
 
 
 def sent(name: str = MAIN, *, config: str | Path = "", **settings: Any) -> dict:

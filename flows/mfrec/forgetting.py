@@ -7,14 +7,14 @@ from mfcore.sources.values import both_spellings
 from mfcore.warehouse.forget import erase
 from mfcore.warehouse.publish import withdraw
 from mfcore.warehouse.runs import History
-from mfcore.warehouse.transaction import settle, transaction
+from mfcore.warehouse.transaction import transaction
 from mfrec.report import write_report
 from mfrec.running import deliver_run
 from mfrec.steps import Steps
 
 
-def forget_users(history: History, user_ids: list[str], destination: str) -> int:
-    """Count their events. It reads no source and no rule, so nothing outside can stop the erasure here."""
+def forget_users(history: History, user_ids: list[str]) -> int:
+    """Count their events. It reads no source and no rule, so nothing outside the workspace can stop it."""
     with transaction(history, "forget") as current:
         staged, live = current.staged, history.live()
         spellings = both_spellings(user_ids)
@@ -29,12 +29,15 @@ def forget_users(history: History, user_ids: list[str], destination: str) -> int
             # Whatever is left of the published files may hold the users, and cannot be edited.
             withdraw(history.workspace)
             note += " No published tables could be read. `mfrec update` makes them again." if live else ""
-        done = current.commit(replace(current.run, status="done", note=note))
-    if destination and live:
-        settle(history)
+        current.commit(replace(current.run, status="done", note=note))
+    return removed
+
+
+def deliver_erasure(history: History, address: str) -> None:
+    """After `forget_users`, once the warehouse has been closed and so rid of the users' bytes."""
+    if history.live() and (last := history.last_committed()):
         try:
-            deliver_run(history, done, destination, Steps())
+            deliver_run(history, last, address, Steps())
         except DeliveryError as error:
             state = "The users are erased from the workspace, but not yet from PostgreSQL."
             raise DeliveryError(f"{state} {error}") from None
-    return removed

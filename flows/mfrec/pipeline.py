@@ -8,6 +8,7 @@ from functools import partial
 
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.tables import make_tables
+from mfcore.training import train
 from mfcore.warehouse.loading import Load
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import is_intact
@@ -18,7 +19,6 @@ from mfrec.inputs import Inputs, read_inputs
 from mfrec.report import write_report
 from mfrec.session import Session
 from mfrec.tables import run_tables
-from mfrec.training import Training
 
 
 def refresh(session: Session, load: Load, retrain: bool) -> Run:
@@ -33,9 +33,8 @@ def refresh(session: Session, load: Load, retrain: bool) -> Run:
             return _reuse(session, replace(inputs.run, kind="update"), inputs, live)
         steps.say(f"Training: the ratings or the model settings have changed since run {last.run_id}.")
 
-    training = Training(settings, inputs.dataset)
     on_workers = settings.dask and not settings.shards  # With shards, each candidate uses all the workers.
-    model, scores = training.run(steps, session.cluster().remote if on_workers else partial)
+    model, scores = train(inputs.dataset, settings.plan(), steps, session.cluster().remote if on_workers else partial)
     run = replace(inputs.run, model_run_id=inputs.run.run_id, training_key=key, scores=scores)
     return _publish(session, run, inputs, training=run, trained=model, model=model)
 

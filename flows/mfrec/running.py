@@ -86,6 +86,6 @@ def deliver_run(history: History, run: Run, address: str, steps: Steps) -> None:
     except MfrecError as error:
         cause = f"Delivery to {without_password(address)} failed: {str(error).rstrip('.')}."
         history.save(replace(run, delivery_error=cause))
-        raise DeliveryError(f"{cause} The workspace is up to date, and the next run will deliver its tables.") from None
+        raise DeliveryError(f"{cause} The run itself stands, and the next one will deliver.") from None
     if changed:
         steps.say(f"Delivered to {without_password(address)}: {', '.join(changed)}.")

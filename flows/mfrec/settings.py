@@ -8,6 +8,7 @@ from pydantic import Field, create_model, model_validator
 
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.training_options import TrainingOptions
+from mfcore.training_plan import Plan
 from mfrec.options import AllOptions
 
 TRAINERS: dict[str, Any] = RATING_TRAINERS | INTEREST_TRAINERS
@@ -18,6 +19,7 @@ else:
     _WithSections = create_model(
         "_WithSections",
         __base__=AllOptions,
+        __cls_kwargs__={"use_attribute_docstrings": False},  # There is no source to look them up in.
         **{name: (cls, Field(default_factory=cls, title=name)) for name, cls in TRAINERS.items() if name != "popular"},
     )
 
@@ -39,15 +41,12 @@ class Settings(_WithSections):
             raise ValueError("dask: needs an extra. Install it with pip install prefect-dask")
         return self
 
-    def trainers(self, names: list[str], known: dict[str, Any]) -> list[Any]:
-        """These trainers, with their sections' settings and the run's seed."""
-        sections = (getattr(self, name, None) or known[name]() for name in (known if "all" in names else names))
-        return [
-            one if "seed" in one.model_fields_set else one.model_copy(update={"seed": self.seed}) for one in sections
-        ]
+    def plan(self) -> Plan:
+        """The training that these settings ask for."""
+        sections = {name: getattr(self, name) for name in TRAINERS if hasattr(self, name)}
+        return Plan(self, sections, self.top_n, self.keep_seen)
 
     def training_key(self, ratings_key: str) -> str:
         """Changes when a new training could give another model."""
         shaping = self.model_dump_json(include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen", "shards"})
-        shaping += str(self.any_list_keeps_seen)
         return hashlib.sha256((ratings_key + shaping).encode()).hexdigest()
