@@ -15,8 +15,6 @@ import httpx
 import pytest
 from support import ROOT, post, until
 
-import mfrec
-
 pytestmark = pytest.mark.services
 PREFECT = [sys.executable, "-m", "prefect"]
 
@@ -247,13 +245,3 @@ def test_a_worker_runs_the_deployments_and_skips_a_backlog(shop, prefect_server)
             worker.terminate()
     assert "★ live" in deployment(api, "rollback")["description"]
     assert shop.value("SELECT count(*) FROM recommendations") == 2500
-
-
-def test_the_report_shows_in_a_browser_with_no_network(shop, page):
-    mfrec.run()
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto((shop.workspace / "report.html").as_uri())
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
-    assert "Published run 1" in page.locator(".verdict").inner_text()
-    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

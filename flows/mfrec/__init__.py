@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["forget", "load", "rollback", "run", "sent", "update"]
+__all__ = ["backtest", "forget", "load", "rollback", "run", "sent", "update"]
 
 
 def __getattr__(name: str) -> Any:

@@ -45,6 +45,14 @@ def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **se
     return launch("rollback", settings, {}, config=config, force=force, run=run)
 
 
+def backtest(*sources: Any, config: str | Path = "", dates: int = 4, days: float = 0, **settings: Any) -> dict:
+    """Train as of past dates and judge the lists by what followed, as `mfrec backtest`."""
+    from mfrec.backtesting import run_backtest
+
+    passed, frames = _split(sources, settings)
+    return run_backtest(Request(passed, config, frames=frames), dates, days)
+
+
 def forget(*user_ids: str | int, config: str | Path = "", **settings: Any) -> int:
     """Erase these users, as `mfrec forget`, and count their events."""
     from mfrec.forgetting import deliver_erasure, forget_users

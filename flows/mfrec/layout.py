@@ -2,7 +2,38 @@
 
 from typing import Any
 
+from mfcore.evaluation.comparison import FLOOR_NAMES, Comparison
+
 Row = dict[str, Any]
+
+# What a reader who has never tuned a model would call each order and scorer.
+PLAIN_NAMES = {
+    "ranker": "all signals, in a learned order",
+    "fixed_order": "all signals, in a fixed order",
+    "most_popular": "all-time bestsellers",
+    "recent_popular": "recent bestsellers",
+    "own_history": "each user's own past picks",
+    "predicted_rating": "the highest predicted ratings",
+    "rating": "how the user would rate it",
+    "popular": "how well it sells",
+    "repeats": "what the user comes back to",
+    "next_item": "what fits the user's latest picks",
+    "sequence_knn": "what others picked at a similar point",
+    "transitions": "what others picked next",
+    "ease": "what goes with the user's picks, among top items",
+    "local_ease": "what goes with the user's picks, among all items",
+    "cooccurrence": "what is often picked together",
+    "user_knn": "what similar users picked",
+    "implicit_als": "the user's overall taste",
+    "content": "similar titles and attributes",
+    "plsa": "the user's topics",
+    "lda": "the user's topics",
+}
+HELD_BACK = {"time": "the latest events", "user_latest": "each user's latest events", "random": "random events"}
+
+
+def plain_name(model: str) -> str:
+    return PLAIN_NAMES.get(model, model)
 
 
 def cell(value: Any) -> str:
@@ -19,8 +50,8 @@ def _with_error(value: float | None, error: float | None) -> str:
     return f"{value:+.4f} ± {error:.4f}" if value else ""
 
 
-def _share(value: float | None) -> str:
-    return f"{value:.1%}" if value else ""
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
 
 
 def without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -45,20 +76,59 @@ def leaderboard(summary: Row) -> list[Row]:
 
 
 def list_quality(summary: Row) -> list[Row]:
+    """The published order, then the floors, then each scorer on its own."""
+    judged = [row for row in summary["list_quality"] if row["ndcg"] is not None]
     rows = [
         {
             "order": _marked(row),
+            "role": _role(row),
+            "hit rate": share(row.get("hit_rate")),
             "NDCG": row["ndcg"],
-            "recall": row["recall"],
-            "precision": row["precision"],
-            "coverage": _share(row["coverage"]),
-            "disliked": _share(row["disliked_share"]),
-            "repeats": _share(row["repeat_share"]),
+            "recall": share(row["recall"]),
+            "precision": share(row["precision"]),
+            "coverage": share(row["coverage"]),
+            "disliked": share(row["disliked_share"] or None),
+            "repeats": share(row["repeat_share"] or None),
         }
-        for row in summary["list_quality"]
-        if row["ndcg"] is not None
+        for row in sorted(judged, key=lambda row: (not row["winner"], row["model"] not in FLOOR_NAMES))
     ]
     return without_empty_columns(rows)
+
+
+def _role(row: Row) -> str:
+    if row["winner"]:
+        return "published"
+    return "floor" if row["model"] in FLOOR_NAMES else "not chosen" if row["model"] == "ranker" else "scorer"
+
+
+def comparison(row: Row) -> Row:
+    """The columns for lists beside their floor."""
+    figures = Comparison.of_row(row)
+    shown = {
+        "hit rate": share(figures.hit_rate),
+        "floor's hit rate": share(figures.floor_hit_rate),
+        "NDCG": figures.ndcg,
+        "floor's NDCG": figures.floor_ndcg,
+        "floor": figures.floor,
+        "verdict": figures.standing,
+    }
+    if figures.standing == "unknown":  # Figures from a handful of users would only mislead.
+        shown = dict.fromkeys(shown, "") | {"verdict": "too few users"}
+    return {"users": f"{figures.users:,}"} | shown
+
+
+def list_name(pool: Row) -> str:
+    return pool["list"] + (" (as sent)" if pool["sent"] else "")
+
+
+def live_quality(pools: list[Row]) -> list[Row]:
+    rows = [{"list": list_name(pool), "since run": pool["first_run_id"]} | comparison(pool) for pool in pools]
+    return without_empty_columns(rows)
+
+
+def backtest(result: Row) -> list[Row]:
+    rows = [{"as of": date["label"]} | comparison(date) for date in result["dates"]]
+    return without_empty_columns([*rows, {"as of": "all dates"} | comparison(result["overall"])])
 
 
 def user_list(rows: list[Row]) -> list[Row]:

@@ -16,6 +16,7 @@ from mfcore.warehouse.runs import Run
 from mfcore.warehouse.transaction import settle
 from mfrec.audit import audit, check_model_suits, refuse
 from mfrec.inputs import Inputs, read_inputs
+from mfrec.quality import quality_tables
 from mfrec.report import write_report
 from mfrec.session import Session
 from mfrec.tables import run_tables
@@ -68,6 +69,7 @@ def _publish(
     recommender = replace(model, rules=inputs.rules)
     tables = steps.run("Make lists", lambda _: make_tables(recommender, inputs.dataset, inputs.lists))
     tables |= run_tables(run, training, model, settings)
+    tables |= steps.run("Judge the live lists", lambda _: quality_tables(session, inputs, training, model))
     steps.run("Write", lambda _: staged.write(tables, inputs.catalogue, settings.threads))
 
     verdict = steps.run("Audit", lambda _: audit(session, run, training, trained, recommender, inputs))

@@ -1,7 +1,7 @@
 """The stored events as a Dataset: in memory, or in shards on Dask workers."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,8 +37,10 @@ class Sharding:
     folder: Path
 
 
-def load_dataset(connection: Connection, settings: SourceSettings, sharding: Sharding | None = None) -> Dataset:
-    """The events that count, weighted by their type, and the items."""
+def load_dataset(
+    connection: Connection, settings: SourceSettings, sharding: Sharding | None = None, user_keys: Sequence[int] = ()
+) -> Dataset:
+    """The events that count, weighted by type, and the items. With `user_keys`, only those users have events."""
     [(implicit,)] = connection.sql("SELECT bool_or(implicit) FROM sources").fetchall()
     [(count, timed)] = connection.sql(f"SELECT count(*), count(time) {_COUNTED}").fetchall()
     if not count:
@@ -51,6 +53,8 @@ def load_dataset(connection: Connection, settings: SourceSettings, sharding: Sha
         cases = (f"WHEN {key} THEN {types.index(name)}" for key, name in name_of_key.items())
         columns.append(f"(CASE coalesce(type_key::BIGINT, -1) {' '.join(cases)} END)::UTINYINT AS type")
     events = f"SELECT {', '.join(columns)} {_COUNTED}"
+    if user_keys:
+        events += f" AND user_key IN (SELECT unnest({list(user_keys)}))"
     weights = np.array([settings.events.get(name, 1) for name in types], np.float32)
     as_rows = partial(_as_rows, implicit, weights, column_of_key, len(items))
     if sharding:

@@ -23,6 +23,7 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 COMMANDS = {
     "run": "Ingest, train the candidates, and publish the winner's lists.",
     "update": "Ingest, fold what is new into the live model, and publish. No training.",
+    "backtest": "Train as of several past dates, and judge the lists by what followed. Publishes nothing.",
     "serve": "Start the Prefect server and UI, and run the schedules.",
     "recommend": "Show a user's list.",
     "similar": "Show an item's nearest neighbours.",
@@ -91,6 +92,7 @@ def parser(wanted: list[str]) -> argparse.ArgumentParser:
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
     acts = {
+        "backtest": _backtest,
         "serve": _serve,
         "recommend": _recommend,
         "similar": _similar,
@@ -103,13 +105,18 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     add("--dir", default=argparse.SUPPRESS, help=f"The workspace. Default: {DEFAULT_DIR}.")
     add("--config", default="", metavar="FILE", help=f"The settings file. Default: {DEFAULT_CONFIG}, if there is one.")
     add("--json", action="store_true", help="Print the result as JSON, and nothing else.")
-    if name in ("run", "update", "serve"):
+    if name in ("run", "update", "backtest", "serve"):
         add("sources", nargs="*", default=argparse.SUPPRESS, metavar="SOURCE", help="A file, folder, glob or database.")
     if name in ("run", "update", "rollback"):
         add("--force", action="store_true", help="Publish even if the audit fails.")
     match name:
         case "run":
             add("--if-changed", action="store_true", help="Train only if the ratings or model settings have changed.")
+        case "backtest":
+            add("--dates", type=int, default=4, metavar="N", help="How many past dates. Default: 4.")
+            add(
+                "--days", type=float, default=0, metavar="N", help="The days judged after each. Default: from the data."
+            )
         case "serve":
             add("--port", type=int, default=4200, help="The server's port on 127.0.0.1. Default: 4200; 0 for any.")
         case "recommend" | "similar":
@@ -127,7 +134,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         case "forget":
             add("ids", nargs="+", metavar="USER")
             add("--publish-to", default=argparse.SUPPRESS, metavar="TO", help="Default: that of the last run.")
-    if name in ("run", "update", "serve", "rollback"):
+    if name in ("run", "update", "backtest", "serve", "rollback"):
         _add_settings(command, name)
 
 
@@ -136,11 +143,11 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
 
     groups: dict[str, tuple[Any, bool]] = {
         "reading": (options.SourceSettings, name != "rollback"),
-        "training": (options.TrainingOptions, name in ("run", "serve")),
+        "training": (options.TrainingOptions, name in ("run", "backtest", "serve")),
         "rules": (options.RuleSettings, True),
         "publishing": (options.PublishingOptions, True),
-        "delivery": (options.DeliveryOptions, True),
-        "Dask": (options.ClusterOptions, True),
+        "delivery": (options.DeliveryOptions, name != "backtest"),
+        "Dask": (options.ClusterOptions, name != "backtest"),
         "schedules": (options.ScheduleOptions, name == "serve"),
     }
     for title, (model, applies) in groups.items():
@@ -213,6 +220,17 @@ def _flow(arguments: Arguments) -> None:
     )
 
 
+def _backtest(arguments: Arguments) -> None:
+    from mfrec.backtesting import run_backtest
+    from mfrec.cli import terminal
+    from mfrec.request import Request
+
+    request = Request(_passed(arguments), arguments.config)
+    with nullcontext() if arguments.json else terminal.ProgressBars() as display:
+        result = run_backtest(request, arguments.dates, arguments.days, display)
+    _show(arguments, result, terminal.show_backtest)
+
+
 def _serve(arguments: Arguments) -> None:
     from mfrec.cli import terminal
     from mfrec.server.serve import serve
@@ -258,10 +276,12 @@ def _sql(arguments: Arguments) -> None:
 
 
 def _runs(arguments: Arguments) -> None:
+    from mfcore.warehouse.live_pools import with_live_quality
     from mfcore.warehouse.recovery import read_history
     from mfrec.cli import terminal
 
-    _show(arguments, read_history(_settled_workspace(arguments))["runs"], terminal.show_runs)
+    workspace = _settled_workspace(arguments)
+    _show(arguments, with_live_quality(workspace, read_history(workspace)["runs"]), terminal.show_runs)
 
 
 def _sent(arguments: Arguments) -> None:

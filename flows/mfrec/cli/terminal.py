@@ -13,10 +13,11 @@ from rich.text import Text
 
 from mfcore.warehouse import queries
 from mfcore.warehouse.workspace import Workspace
-from mfrec import layout
+from mfrec import layout, verdict
 from mfrec.layout import Row
 
-MOST_ROWS, MOST_RUNS = 200, 20
+MOST_ROWS, MOST_RUNS, LONGEST_BAR = 200, 20, 40
+_STANDING_STYLES = {"better": "bold green", "level": "bold yellow", "worse": "bold red", "unknown": "bold"}
 _CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"[-+]?[\d,]*\.?\d+(e[-+]?\d+)?%?")
 
@@ -101,16 +102,11 @@ def show_list(user_id: str, rows: list[Row], is_known: bool = True) -> None:
 
 def show_run(result: Row, workspace: Workspace, name_workspace: bool) -> None:
     say(layout.data_line(result))
-    if result["kind"] == "train":
-        held = f"{result['validation_ratings']:,} held back, split: {result['split']}"
-        for title, rows in (("Leaderboard", layout.leaderboard(result)), ("Lists", layout.list_quality(result))):
-            if rows:
-                say()
-                show_table(rows, f"{title} ({held})" if title == "Leaderboard" else title)
-    say()
     if result["kind"] != "train":
+        say()
         say(result["note"], "bold")
         return
+    _show_validation(result)
     with workspace.read() as published:
         [user_id] = queries.typical_users(published, 1)
         show_list(user_id, queries.user_list(published, user_id)[0][:10])
@@ -125,7 +121,50 @@ def show_run(result: Row, workspace: Workspace, name_workspace: bool) -> None:
     say(f"""  mfrec sql "SELECT * FROM recommendations WHERE user_id = '{literal}'"{place}""", "cyan")
 
 
+def _show_validation(result: Row) -> None:
+    if rows := layout.leaderboard(result):
+        say()
+        show_table(rows, f"Leaderboard ({result['validation_ratings']:,} held back, split: {result['split']})")
+    if rows := layout.list_quality(result):
+        say()
+        show_table(rows, f"Lists (held back: {layout.HELD_BACK[result['list_split']]})")
+    if drivers := sorted(result.get("drivers", []), key=lambda driver: -driver["share"]):
+        say("The order draws on: " + ", ".join(f"{row['scorer']} {row['share']:.0%}" for row in drivers) + ".", "dim")
+    say()
+    _show_verdict(verdict.of_validation(result))
+    say()
+
+
+def _show_verdict(judged: verdict.Verdict) -> None:
+    say(judged.headline, _STANDING_STYLES[judged.standing])
+    say(judged.evidence)
+
+
+def show_backtest(result: Row) -> None:
+    say(layout.data_line(result))
+    say()
+    show_table(layout.backtest(result), f"Backtest (each date's top {result['top_n']}, over {result['days']:g} days)")
+    judged = [date for date in result["dates"] if date["standing"] != "unknown"]
+    highest = max((date[rate] for date in judged for rate in ("hit_rate", "floor_hit_rate")), default=0)
+    if highest:
+        say()
+        say("Hit rate", "bold")
+        for date in judged:
+            for label, name, rate, style in (
+                (date["label"], "lists", date["hit_rate"], "blue"),
+                (" " * len(date["label"]), "floor", date["floor_hit_rate"], "dim"),
+            ):
+                say(f"{label}  {name} {rate:6.1%} {'█' * round(LONGEST_BAR * rate / highest)}", style)
+    say()
+    _show_verdict(verdict.of_backtest(result))
+    say(verdict.NOT_CAUSAL, "dim")
+    say(f"Nothing was published. Report: {result['report']}")
+
+
 def show_runs(runs: list[Row]) -> None:
+    # NDCG depends on how it was tested, so a change of that must not pass for a change in quality.
+    tests = {run["run_id"]: run.get("judged_by") for run in runs if run["ndcg"] is not None}
+    unlike = {run_id for run_id, test in tests.items() if test != tests[max(tests)]}
     rows = [
         {
             "run": f"{run['run_id']}{' ★' if run['live'] else ''}",
@@ -134,15 +173,21 @@ def show_runs(runs: list[Row]) -> None:
             "status": run["status"],
             "model": _model_of(run),
             "RMSE": run["rmse"],
-            "NDCG": run["ndcg"],
+            "NDCG": f"({layout.cell(run['ndcg'])})" if run["run_id"] in unlike else run["ndcg"],
         }
         for position, run in enumerate(runs, 1)
         if run["kept"] or run["live"] or position > len(runs) - MOST_RUNS
     ]
     show_table(layout.without_empty_columns(rows), "Runs (★ is live)")
+    if any(str(row["NDCG"]).startswith("(") for row in rows):
+        say("An NDCG in brackets was tested unlike the latest, as with another top_n, and does not compare.", "dim")
     for run in runs[-MOST_RUNS:]:
-        if run["status"] in ("refused", "failed", "done"):
+        if run["status"] in ("refused", "failed", "done") or run.get("undelivered"):
             say(f"Run {run['run_id']}: {run['note']}", "dim")
+    if pools := [pool for run in runs for pool in run.get("live_quality", [])]:
+        say()
+        show_table(layout.live_quality(pools), "Live quality: the published lists, on the events that came after")
+        say(verdict.NOT_CAUSAL, "dim")
 
 
 def _model_of(run: Row) -> str:

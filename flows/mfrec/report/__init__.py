@@ -1,60 +1,100 @@
-"""report.html: one self-contained page about a run."""
+"""report.html and backtest.html: self-contained pages that open with a plain verdict."""
 
-from itertools import groupby
+import json
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mfcore.sql import Connection, attached, quoted_text
-from mfcore.warehouse import queries
+from mfcore.evaluation.comparison import FLOOR_NAMES
+from mfcore.sql import attached
+from mfcore.warehouse import live_pools, queries
+from mfcore.warehouse.rule_settings import MAIN
 from mfcore.warehouse.runs import History, Run
-from mfrec import layout
+from mfrec import layout, verdict
 from mfrec.layout import Row
-from mfrec.report import charts
+from mfrec.outdated import changed_since
+from mfrec.report import charts, contents
+from mfrec.report.terms import OF_COMPARISONS, TERMS
 
-SAMPLE_USERS, SHOWN_ITEMS, TREND_RUNS = 3, 10, 60
+TREND_RUNS = 60
 
 
 def write_report(history: History, run: Run, database: Path, page: Path) -> None:
     """Write the page about this run, whose tables are in the database."""
-    training = None if run.kind == "train" else history.get(run.model_run_id)
-    scores = (training or run).summary
-    trainings = [each for each in history.overview() if each["kind"] == "train" and each["status"] == "published"]
-    trends = {
-        figure: [each for each in trainings if each[figure] is not None][-TREND_RUNS:] for figure in ("rmse", "ndcg")
-    }
+    training = run if run.kind == "train" else history.get(run.model_run_id)
+    assert training  # A kept model's run is never pruned.
     with attached(database) as tables:
-        users = [_sample_user(history.connection, tables, user) for user in queries.typical_users(tables, SAMPLE_USERS)]
-        poles = queries.select(
-            tables,
-            """SELECT factor, string_agg(coalesce(title, item_id), ' · ' ORDER BY rank) AS names
-            FROM factor_items JOIN (SELECT item_id, title FROM items) USING (item_id)
-            WHERE rank <= 5 GROUP BY factor, pole ORDER BY factor, pole""",
-        )
-    factors = [
-        {"factor": factor} | dict(zip(("one end", "the other end"), (end["names"] for end in ends), strict=True))
-        for factor, ends in groupby(poles, lambda end: end["factor"])
+        settings = json.loads(queries.select(tables, "SELECT settings FROM run_info")[0]["settings"])
+        user_ids = queries.typical_users(tables, contents.SAMPLE_USERS)
+        is_live = run.status == "published"  # What a refused run judged rests on events that were not kept.
+        shown: Row = {
+            "users": [contents.describe_user(history.connection, tables, user_id) for user_id in user_ids],
+            "lists": contents.describe_lists(tables, settings, user_ids[1:] + user_ids[:1]),
+            "factors": contents.describe_factors(tables),
+            "pools": live_pools.latest_pools(tables) if is_live else [],
+            "live_trends": live_pools.trends(tables) if is_live else [],
+        }
+    shown |= _validation(training, changed_since(training, settings))
+    shown["trends"] = _trends(history, training, shown["is_outdated"])
+    shown["in_use"] = _live_verdict(shown["pools"])
+
+    columns = [
+        name for rows in (shown["quality"], layout.leaderboard(training.summary)) for row in rows for name in row
     ]
-    templates = Environment(loader=PackageLoader("mfrec.report", ""), autoescape=True, undefined=StrictUndefined)
-    html = templates.get_template("report.html.jinja").render(
-        run=run, scores=scores, users=users, factors=factors, trends=trends, layout=layout, charts=charts
-    )
-    page.write_text(html, "utf-8")
+    terms = [*OF_COMPARISONS, "scorer", *columns]
+    page.write_text(_render("report", terms, run=run, **shown), "utf-8")
 
 
-def _sample_user(warehouse: Connection, tables: Connection, user_id: str) -> Row:
-    rated = queries.select(
-        warehouse,
-        f"""SELECT coalesce(title, item_id) AS item, rating, count(*) OVER () AS count
-        FROM (SELECT item_id, rating FROM ratings WHERE user_id = {quoted_text(user_id)})
-        LEFT JOIN (SELECT item_id, title FROM items) USING (item_id)
-        ORDER BY rating DESC NULLS LAST, item_id LIMIT {SHOWN_ITEMS}""",
-    )
+def backtest_page(result: Row) -> str:
+    return _render("backtest", list(OF_COMPARISONS), result=result, verdict=verdict.of_backtest(result))
+
+
+def _live_verdict(pools: list[Row]) -> verdict.Verdict | None:
+    """On the main list. A few users who show no clear gap say less than the validation did, and give none."""
+    for pool in pools:
+        is_telling = pool["standing"] in ("better", "worse") or pool["users"] >= live_pools.POINT_USERS
+        if pool["list"] == MAIN and not pool["sent"] and is_telling:
+            return verdict.of_live(pool)
+    return None
+
+
+def _validation(training: Run, changes: list[str]) -> Row:
+    """Its figures for lists are shown only while lists are made as they were then."""
+    scores: Row = {"list_split": None, "drivers": []} | training.summary
+    judged = [] if changes else [row for row in scores["list_quality"] if row.get("hit_rate") is not None]
+    contenders = [row for row in judged if row["winner"] or row["model"] in FLOOR_NAMES]
     return {
-        "id": user_id,
-        "count": rated[0]["count"] if rated else 0,
-        "history": [
-            {"item": row["item"], "value": "" if row["rating"] is None else f"{row['rating']:g}"} for row in rated
-        ],
-        "list": layout.user_list(queries.user_list(tables, user_id)[0][:SHOWN_ITEMS]),
+        "scores": scores,
+        "is_outdated": bool(changes),
+        "tested": verdict.outdated(changes) if changes else verdict.of_validation(scores),
+        "contenders": sorted(contenders, key=lambda row: not row["winner"]),
+        "quality": [] if changes else layout.list_quality(scores),
+        "drivers": sorted(scores["drivers"], key=lambda row: -row["share"]),
     }
+
+
+def _trends(history: History, training: Run, is_outdated: bool) -> dict[str, list[tuple[int, float]]]:
+    """Each figure over the trainings that measured it as this one did."""
+
+    def terms_of(run: Run) -> dict[str, Any]:
+        return {
+            "NDCG": (run.data.is_sample, run.data.implicit, run.scores["judged_by"]),
+            "RMSE": (run.data.is_sample, run.data.scale, run.scores["split"]),
+        }
+
+    trainings = [run for run in history.runs if (run.kind, run.status) == ("train", "published")]
+    trends = {}
+    for figure in ["RMSE"] if is_outdated else ["NDCG", "RMSE"]:
+        alike = [run for run in trainings if terms_of(run)[figure] == terms_of(training)[figure]]
+        points = [(run.run_id, value) for run in alike if (value := run.scores[figure.lower()]) is not None]
+        if len(points) > 1:
+            trends[figure] = points[-TREND_RUNS:]
+    return trends
+
+
+def _render(name: str, used_terms: list[str], **values: Any) -> str:
+    templates = Environment(loader=PackageLoader("mfrec.report", ""), autoescape=True, undefined=StrictUndefined)
+    templates.globals.update(layout=layout, charts=charts, not_causal=verdict.NOT_CAUSAL)
+    terms = {term: meaning for term, meaning in TERMS.items() if term in used_terms}
+    return templates.get_template(f"{name}.html.jinja").render(terms=terms, **values)

@@ -8,28 +8,34 @@ from pygal.style import Style
 
 from mfrec.layout import Row
 
-_FONT_SIZES = {f"{part}_font_size": 14 for part in ("label", "major_label", "legend", "title")}
-_STYLE = Style(
-    background="white",
-    plot_background="white",
-    font_family="system-ui, sans-serif",
-    colors=("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#0891b2", "#db2777", "#65a30d", "#78716c", "#ca8a04"),
-    opacity=0.9,
-    guide_stroke_color="#e5e7eb",
-    major_guide_stroke_color="#e5e7eb",
-    **_FONT_SIZES,
-)
-MOST_POINTS = 100
+# An image's text shrinks with it, so each is drawn as narrow as a phone.
+WIDTH, HEIGHT, FONT_SIZE = 380, 270, 14
+MOST_POINTS, MOST_LABELS = 100, 5
+_COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#0891b2", "#db2777", "#65a30d", "#78716c", "#ca8a04")
+_LISTS_AND_FLOOR = ("#2563eb", "#9ca3af")
 
 
-def _image(kind: Any, series: dict[str, list], **options: Any) -> str:
-    layout = {"width": 640, "height": 340, "legend_at_bottom": True, "legend_at_bottom_columns": 3, "max_scale": 8}
-    chart = kind(
-        style=_STYLE, js=[], show_legend=len(series) > 1, truncate_legend=-1, truncate_label=-1, **layout | options
+def _image(kind: Any, series: dict[str, list], colours: tuple[str, ...] = _COLOURS, **options: Any) -> str:
+    style = Style(
+        background="white",
+        plot_background="white",
+        font_family="system-ui, sans-serif",
+        colors=colours,
+        opacity=0.9,
+        guide_stroke_color="#e5e7eb",
+        major_guide_stroke_color="#e5e7eb",
+        **{f"{part}_font_size": FONT_SIZE for part in ("label", "major_label", "legend", "title")},
     )
+    legend = {"show_legend": len(series) > 1, "legend_at_bottom": True, "legend_at_bottom_columns": 2}
+    size = {"width": WIDTH, "height": HEIGHT + 20 * (len(series) // 2), "margin": 8, "margin_right": 20, "max_scale": 5}
+    chart = kind(style=style, js=[], truncate_legend=-1, truncate_label=-1, **legend | size | options)
     for name, values in series.items():
         chart.add(name, values, stroke_style={"width": 2})
     return "data:image/svg+xml;base64," + b64encode(chart.render()).decode()
+
+
+def _few_labels(labels: list[Any], most: int = MOST_LABELS) -> dict[str, Any]:
+    return {"x_labels": list(map(str, labels)), "x_labels_major_count": most, "show_minor_x_labels": False}
 
 
 def learning_curves(rows: list[Row]) -> str:
@@ -43,24 +49,25 @@ def learning_curves(rows: list[Row]) -> str:
 def error_by_activity(rows: list[Row], winner: str) -> str:
     series = {winner: [row["rmse"] for row in rows], "baseline": [row["baseline_rmse"] for row in rows]}
     labels = [f"{row['min_user_ratings']}+" if row["min_user_ratings"] else "0" for row in rows]
-    return _image(
-        pygal.Bar, series, x_labels=labels, x_title="the user's training ratings", y_title="RMSE", margin_bottom=40
-    )
+    return _image(pygal.Bar, series, _LISTS_AND_FLOOR, x_labels=labels, x_title="the user's ratings", y_title="RMSE")
 
 
-def list_quality(rows: list[Row]) -> str:
-    series = {"NDCG": [row["ndcg"] for row in reversed(rows)]}
-    return _image(
-        pygal.HorizontalBar, series, x_labels=[row["model"] for row in reversed(rows)], x_title="NDCG", max_scale=5
-    )
-
-
-def trend(runs: list[Row], figure: str) -> str:
-    values = [run[figure] for run in runs]
+def trend(points: list[tuple[int, float]], figure: str) -> str:
+    """From pairs of a run's number and its figure."""
+    runs, values = map(list, zip(*points, strict=True))
     span = (0.95 * min(values), 1.05 * max(values) or 1)
-    labels = {
-        "x_labels": [str(run["run_id"]) for run in runs],
-        "x_labels_major_count": 10,
-        "show_minor_x_labels": False,
-    }
-    return _image(pygal.Line, {figure: values}, x_title="run", y_title=figure.upper(), range=span, height=260, **labels)
+    return _image(pygal.Line, {figure: values}, x_title="run", y_title=figure, range=span, **_few_labels(runs))
+
+
+def live_trend(pools: list[Row]) -> str:
+    series = {"the lists": [pool["hit_rate"] for pool in pools], "floor": [pool["floor_hit_rate"] for pool in pools]}
+    return _image(
+        pygal.Line,
+        series,
+        _LISTS_AND_FLOOR,
+        x_title="up to run",
+        y_title="hit rate",
+        range=(0, 1.1 * max(map(max, series.values())) or 1),
+        value_formatter=lambda rate: f"{100 * rate:.3g}%",
+        **_few_labels([pool["judged_in_run_id"] for pool in pools]),
+    )

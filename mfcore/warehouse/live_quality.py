@@ -1,0 +1,156 @@
+"""Judging the lists that a run is about to replace, and keeping the history of that."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from mfcore.data.dataset import Dataset
+from mfcore.data.ids import UNKNOWN, Ids
+from mfcore.data.ratings import Ratings
+from mfcore.evaluation.comparison import Comparison
+from mfcore.evaluation.list_quality import Outcomes, Quality
+from mfcore.evaluation.live import judge_floors
+from mfcore.models.interest import InterestModel
+from mfcore.models.scorers.popular import Popular, PopularityScorer
+from mfcore.ranking.rules import Rules
+from mfcore.sql import Connection, query_frame, quoted_text
+from mfcore.warehouse.queries import select
+from mfcore.warehouse.rule_settings import MAIN
+from mfcore.warehouse.runs import now
+
+KEPT = timedelta(days=400)
+# A sending is judged until the list is sent again, and for no longer than this.
+SENT_JUDGED_FOR = timedelta(days=28)
+_TERMS = "list, top_n, keep_seen, only_seen"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Figures of a list can be pooled only while these stay the same."""
+
+    list: str
+    top_n: int
+    keep_seen: bool
+    only_seen: bool
+
+    @property
+    def condition(self) -> str:
+        return f"({_TERMS}) = ({quoted_text(self.list)}, {self.top_n}, {self.keep_seen}, {self.only_seen})"
+
+
+@dataclass(frozen=True, eq=False)
+class InUse:
+    """One list, as users have had it."""
+
+    run_id: int
+    terms: Terms
+    sent: bool
+    entries: pl.DataFrame  # user_id, rank and item_id
+
+
+def remember_lists(connection: Connection, run_id: int, popular: InterestModel, rules: dict[Terms, Rules]) -> None:
+    """Store what the floors of this run's lists will need, and drop that of lists that are no longer in use."""
+    # A new table frees the space of the old one at once, and deleting rows does not.
+    connection.execute(
+        f"CREATE OR REPLACE TABLE live_lists AS FROM live_lists SEMI JOIN ({_sendings()}) USING (run_id, list)"
+    )
+    scorer = popular.scorer
+    assert isinstance(scorer, PopularityScorer)
+    acceptance = np.ones_like(scorer.counts) if scorer.acceptance is None else scorer.acceptance
+    for terms, its_rules in rules.items():
+        allowed = its_rules.allowed(popular.items)
+        arrays = {
+            "item_ids": popular.items[allowed].values,
+            "users": pl.Series(scorer.counts[allowed]),
+            "recent_users": pl.Series(scorer.recent_counts[allowed].ravel()),
+            "acceptance": pl.Series(acceptance[allowed]),
+        }
+        columns = {name: values.implode() for name, values in arrays.items()}
+        row = pl.DataFrame([{"run_id": run_id} | asdict(terms)]).with_columns(**columns)
+        query_frame(connection, "INSERT INTO live_lists BY NAME FROM frame", row)
+
+
+def published_lists(connection: Connection, published: Connection, users: Ids) -> Iterator[InUse]:
+    """These users' rows of each published list."""
+    [(run_id,)] = published.sql("SELECT run_id FROM run_info").fetchall()
+    for row in select(connection, f"SELECT {_TERMS} FROM live_lists WHERE run_id = {run_id}"):
+        terms = Terms(**row)
+        rows = "recommendations" if terms.list == MAIN else f"(FROM lists WHERE list = {quoted_text(terms.list)})"
+        yield InUse(run_id, terms, False, _entries(published, rows, users))
+
+
+def sent_lists(connection: Connection, users: Ids) -> Iterator[InUse]:
+    """These users' rows of each list's latest sending."""
+    query = f"SELECT run_id, {_TERMS} FROM live_lists SEMI JOIN ({_sendings()}) USING (run_id, list)"
+    for row in select(connection, query):
+        run_id, terms = row.pop("run_id"), Terms(**row)
+        rows = f"(FROM sent WHERE list = {quoted_text(terms.list)} AND run_id = {run_id})"
+        yield InUse(run_id, terms, True, _entries(connection, rows, users))
+
+
+def _sendings() -> str:
+    """A query for the run that each list was last sent from, if that was lately."""
+    return f"SELECT list, max(run_id) AS run_id FROM sent WHERE sent_at > '{now() - SENT_JUDGED_FOR}' GROUP BY list"
+
+
+def _entries(connection: Connection, rows: str, users: Ids) -> pl.DataFrame:
+    query = f"SELECT user_id, rank, item_id FROM {rows} SEMI JOIN frame ON id = user_id"
+    return query_frame(connection, query, users.values.to_frame())
+
+
+def judge(connection: Connection, run_id: int, in_use: InUse, before: Dataset, later: Ratings) -> None:
+    """Add a row to the history, unless nobody can be judged. `run_id` is the run that brought the later events."""
+    terms = in_use.terms
+    outcomes = Outcomes.of(before, later, terms.keep_seen)
+    if in_use.sent:  # Whoever joined since was sent nothing.
+        recipients = outcomes.users.find(in_use.entries["user_id"])
+        outcomes = outcomes.take(np.unique(recipients[recipients != UNKNOWN]))
+    if not len(outcomes):
+        return
+    popular = _popularity_then(connection, in_use, before)
+    rules = Rules(allow=popular.items.values, keep_seen=terms.keep_seen)
+    floors = judge_floors(popular.reindexed(before.items), rules, before, outcomes, terms.top_n)
+    lists = outcomes.judge_frame(in_use.entries, terms.top_n)
+    row = asdict(Comparison.of(lists, floors, _best_floor(connection, in_use, floors))) | asdict(terms)
+    row |= {"run_id": in_use.run_id, "sent": in_use.sent, "judged_in_run_id": run_id, "judged_at": now()}
+    row["floor_ndcgs"] = [{"name": name, "ndcg": floor.ndcg} for name, floor in floors.items()]
+    query_frame(connection, "INSERT INTO live_quality BY NAME FROM frame", pl.DataFrame([row]))
+
+
+def _popularity_then(connection: Connection, in_use: InUse, before: Dataset) -> InterestModel:
+    """Of the items that the list could choose from."""
+    query = f"SELECT item_ids, users, recent_users, acceptance FROM live_lists WHERE run_id = {in_use.run_id}"
+    stored = pl.DataFrame(connection.sql(f"{query} AND {in_use.terms.condition}"))
+    item_ids, *arrays = (column[0] for column in stored)
+    users, recent_users, acceptance = (array.to_numpy(writable=True) for array in arrays)
+    recent_users = recent_users.reshape(len(users), len(recent_users) // max(len(users), 1))
+    scorer = PopularityScorer(users, recent_users, np.empty((len(users), 0), np.float32), acceptance)
+    return InterestModel(Popular(), Ids(item_ids), before.norms, users, scorer)
+
+
+def _best_floor(connection: Connection, in_use: InUse, floors: dict[str, Quality]) -> str:
+    """The best over the whole history. Taking the best of each hour would credit the floors with their luck."""
+    rows = f"FROM live_quality WHERE {in_use.terms.condition} AND sent = {in_use.sent}"
+    query = f"""
+        SELECT name, sum(users * ndcg), sum(users)
+        FROM (SELECT users, unnest(floor_ndcgs, recursive := true) {rows}) GROUP BY name"""
+    earlier = {name: (total, users) for name, total, users in connection.sql(query).fetchall()}
+
+    def pooled_ndcg(name: str) -> float:
+        total, users = earlier.get(name, (0, 0))
+        return (total + floors[name].ndcg_by_user.sum()) / (users + len(floors[name].ndcg_by_user))
+
+    return max(floors, key=pooled_ndcg)
+
+
+def live_quality_table(connection: Connection, current: list[Terms]) -> pl.DataFrame:
+    """The history as it is published, after dropping what is too old."""
+    connection.execute(f"DELETE FROM live_quality WHERE judged_at < '{now() - KEPT}'")
+    is_current = " OR ".join(terms.condition for terms in current)
+    query = f"""
+        SELECT * EXCLUDE (keep_seen, only_seen, floor_ndcgs), ({is_current}) AS is_current
+        FROM live_quality ORDER BY judged_in_run_id, list, sent"""
+    return pl.DataFrame(connection.sql(query))
