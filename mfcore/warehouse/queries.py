@@ -36,11 +36,11 @@ def select(connection: Connection, query: str) -> list[Row]:
 
 def check_list_name(connection: Connection, name: str) -> None:
     """Raise InputError unless a list of this name is published."""
-    names = [MAIN]
+    names = {MAIN}
     if "list_rules" in table_names(connection):  # A file of format 1 is live until the next publish.
-        names = [row["list"] for row in select(connection, "SELECT list FROM list_rules ORDER BY list")]
+        names |= {row["list"] for row in select(connection, "SELECT list FROM list_rules")}
     if name not in names:
-        raise InputError(f"No list named {name!r} is published. The lists are: {', '.join(names)}.")
+        raise InputError(f"No list named {name!r} is published. The lists are: {', '.join(sorted(names))}.")
 
 
 def user_list(connection: Connection, user_id: str, name: str = MAIN) -> tuple[list[Row], bool]:
