@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from inspect import getdoc
+from signal import SIGTERM
 from typing import Any
 
 from httpx import HTTPError
@@ -124,8 +125,9 @@ def _run_unattended(
             request = Request(read_form(given, kind, passed), config, kind, force)
             result = _take_turn(request, TaskSteps(None, is_unattended=True), parameters)
     except (TerminationSignal, KeyboardInterrupt):
-        if alerts.addresses and not is_cancelled():
-            alerts.crashed(kind, "Its process was stopped by a signal.")
+        if is_cancelled():  # A cancel that lands in a query comes out as Ctrl-C, which Prefect takes for a crash.
+            raise TerminationSignal(SIGTERM) from None
+        alerts.crashed(kind, "Its process was stopped by a signal.")
         raise
     if result:
         alerts.succeeded(kind, result["note"])
