@@ -107,7 +107,9 @@ def assert_one_turning_point(outcomes):
     assert len(outcomes) >= 10 and outcomes == sorted(outcomes) and (outcomes[0], outcomes[-1]) == (False, True)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "command", ["update", "forget", *(pytest.param(name, marks=pytest.mark.services) for name in ("run", "rollback"))]
+)
 def test_a_kill_at_any_boundary(shop, command):
     """A copy of the files at that moment is just what a kill would leave."""
     remains = []

@@ -167,7 +167,8 @@ def test_cancel_stops_a_training_and_so_does_stopping_the_server(shop, webhook):
         until(lambda: statuses() == ["interrupted"] * 2, 20)
         run = trigger(api, "refresh", parameters=endless)
         until(lambda: "Train bayesian_als" in tasks(api, run))
-    assert webhook.notices == []  # Whoever cancels a run needs no telling.
+        assert webhook.notices == []  # Whoever cancels a run needs no telling.
+    assert [notice["title"] for notice in webhook.notices] == ["mfrec: the training crashed"]
 
 
 def test_a_training_that_fell_due_while_the_server_was_stopped_is_made_up(shop, webhook):

@@ -44,9 +44,11 @@ class Settings(_WithSections):
     def plan(self) -> Plan:
         """The training that these settings ask for."""
         sections = {name: getattr(self, name) for name in TRAINERS if hasattr(self, name)}
-        return Plan(self, sections, self.top_n, self.keep_seen)
+        return Plan(self, sections, self.top_n, self.keep_seen or self.only_seen)
 
     def training_key(self, ratings_key: str) -> str:
         """Changes when a new training could give another model."""
-        shaping = self.model_dump_json(include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen", "shards"})
+        shaping = self.model_dump_json(
+            include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen", "only_seen", "shards"}
+        )
         return hashlib.sha256((ratings_key + shaping).encode()).hexdigest()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from mfcore.warehouse.runs import now
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.options import RunOptions
 from mfrec.request import NOT_INHERITED
+from mfrec.steps import finished
 
 
 def inputs_stamp(connection: Connection, options: RunOptions) -> str:
@@ -55,7 +57,16 @@ def _file_stamp(path: Path) -> str | None:
 
 def _condition_stamp(connection: Connection, condition: str) -> str | None:
     """Of the items that meet the condition now, as it may go by the date."""
-    try:
+
+    def digest() -> str:
         return repr(connection.table("items").filter(condition).aggregate("sum(md5_number_lower(item_id))").fetchall())
-    except duckdb.Error:
-        return None
+
+    # The user's SQL may never end, and a thread that is at work in DuckDB can miss Ctrl-C and a cancel.
+    with ThreadPoolExecutor(1) as aside:
+        try:
+            return finished(aside.submit(digest)).result()
+        except duckdb.Error:
+            return None
+        except BaseException:
+            connection.interrupt()
+            raise

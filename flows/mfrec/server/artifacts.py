@@ -2,9 +2,10 @@
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
+from mfcore.warehouse.live_pools import latest_pools
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import Workspace
-from mfrec import layout
+from mfrec import layout, verdict
 from mfrec.layout import Row
 from mfrec.server.forms import without_flags
 from mfrec.server.kept_models import kept_models
@@ -15,11 +16,18 @@ SHOWN_RUNS = 10
 
 def show_run(run: Run, workspace: Workspace, runs: list[Row]) -> None:
     """`runs` is the history, as `mfrec runs` gets it."""
-    status = "published, but not delivered" if run.delivery_error else run.status
-    outcome = escaped(without_flags(f"{run.note} {run.delivery_error}"))
-    paths = f"- Tables: {escaped(str(workspace.published))}\n- Report: {escaped(str(workspace.report))}"
+    status = f"{run.status}, but not delivered" if run.delivery_error else run.status
     is_trained = "leaderboard" in run.scores
-    sections = {f"Run {run.run_id}: {status}": f"{outcome}\n\n{paths}" if workspace.has_published() else outcome}
+    opening = [escaped(without_flags(f"{run.note} {run.delivery_error}"))]
+    if is_trained:
+        opening.append(escaped(verdict.of_validation(run.summary).text))
+    if workspace.has_published():
+        opening.append(f"- Tables: {escaped(str(workspace.published))}\n- Report: {escaped(str(workspace.report))}")
+    sections = {f"Run {run.run_id}: {status}": "\n\n".join(opening)}
+    if run.status == "published":
+        with workspace.read() as published:
+            if pools := latest_pools(published):
+                sections["Live quality"] = f"{table(layout.live_quality(pools))}\n\n{verdict.NOT_CAUSAL}"
     if is_trained:
         sections |= _scores(run.summary)
     if run.data.ratings:
