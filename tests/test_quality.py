@@ -8,6 +8,8 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from rich.console import Console
+from support import code_blocks
 
 import mfrec
 from mfcore import Dataset, InputError, Ratings
@@ -19,7 +21,7 @@ from mfcore.evaluation.live import arrivals
 from mfcore.sql import query_frame
 from mfcore.warehouse import live_pools
 from mfcore.warehouse.workspace import Workspace
-from mfrec import verdict
+from mfrec import layout, verdict
 from mfrec.cli import terminal
 
 
@@ -77,6 +79,8 @@ def test_live_lists_are_judged_once_on_what_came_after(plain_shop, capsys):
     assert rows[0][4] == pytest.approx(ndcg_by_hand(second_lists, picks))
     assert rows[2][4] == pytest.approx(ndcg_by_hand(first_lists, picks, 3))
 
+    [weekly] = code_blocks("docs/quality.md", "sql")
+    assert shop.sql(weekly).filter(list="main")["judged"].sum() == row["users"] + len(picks)
     terminal.show_runs(live_pools.with_live_quality(Workspace(shop.workspace), shop.runs()))
     shown = capsys.readouterr().out
     assert "short (as sent)" in shown and "A/B test" in shown
@@ -152,6 +156,14 @@ def test_pooling_is_exact_and_three_orders_make_no_trend():
         [points], [latest] = live_pools.trends(published), live_pools.latest_pools(published)
     assert [point["users"] for point in points] == [201, 201] and points[-1]["judged_in_run_id"] == 201
     assert latest["users"] == 600
+
+
+def test_a_narrow_terminal_hides_no_column(capsys, monkeypatch):
+    monkeypatch.setattr(terminal, "_console", lambda: Console(width=80))
+    pool = asdict(compared(np.ones(30), np.zeros(30))) | {"list": "buy_again", "sent": True, "first_run_id": 7}
+    terminal.show_figures(rows := layout.live_quality([pool]), "Live quality")
+    shown = capsys.readouterr().out
+    assert [value for value in (*rows[0], *rows[0].values()) if layout.cell(value) not in shown] == []
 
 
 def test_the_verdict_goes_by_the_best_floor():

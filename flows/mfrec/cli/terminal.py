@@ -17,6 +17,7 @@ from mfrec import layout, verdict
 from mfrec.layout import Row
 
 MOST_ROWS, MOST_RUNS, LONGEST_BAR = 200, 20, 40
+COLUMN_GAP = 3
 _STANDING_STYLES = {"better": "bold green", "level": "bold yellow", "worse": "bold red", "unknown": "bold"}
 _CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"[-+]?[\d,]*\.?\d+(e[-+]?\d+)?%?")
@@ -78,6 +79,23 @@ def show_table(rows: list[Row], title: str = "") -> None:
     _console().print(table if rows else "No rows.")
 
 
+def show_figures(rows: list[Row], title: str) -> None:
+    """A table that is too wide goes on below, under its first column again, as squeezing would hide whole columns."""
+    widths = {name: max(len(name), *(len(layout.cell(row[name])) for row in rows)) + COLUMN_GAP for name in rows[0]}
+    first, *others = widths
+    parts = [[first]]
+    for name in others:
+        if sum(widths[each] for each in (*parts[-1], name)) > _console().width + COLUMN_GAP:
+            parts.append([first])
+        parts[-1].append(name)
+    say()
+    say(title, "bold")
+    for part in parts:
+        if part is not parts[0]:
+            say()
+        show_table([{name: row[name] for name in part} for row in rows])
+
+
 def show_result(rows: list[Row]) -> None:
     show_table(rows[:MOST_ROWS])
     if len(rows) > MOST_ROWS:
@@ -126,8 +144,9 @@ def _show_validation(result: Row) -> None:
         say()
         show_table(rows, f"Leaderboard ({result['validation_ratings']:,} held back, split: {result['split']})")
     if rows := layout.list_quality(result):
-        say()
-        show_table(rows, f"Lists (held back: {layout.HELD_BACK[result['list_split']]})")
+        # Without precision, which says much the same as recall, the table fits 80 columns.
+        rows = [{name: value for name, value in row.items() if name != "precision"} for row in rows]
+        show_figures(rows, f"Lists (held back: {layout.HELD_BACK[result['list_split']]})")
     if drivers := sorted(result.get("drivers", []), key=lambda driver: -driver["share"]):
         say("The order draws on: " + ", ".join(f"{row['scorer']} {row['share']:.0%}" for row in drivers) + ".", "dim")
     say()
@@ -142,8 +161,7 @@ def _show_verdict(judged: verdict.Verdict) -> None:
 
 def show_backtest(result: Row) -> None:
     say(layout.data_line(result))
-    say()
-    show_table(layout.backtest(result), f"Backtest (each date's top {result['top_n']}, over {result['days']:g} days)")
+    show_figures(layout.backtest(result), f"Backtest (each date's top {result['top_n']}, over {result['days']:g} days)")
     judged = [date for date in result["dates"] if date["standing"] != "unknown"]
     highest = max((date[rate] for date in judged for rate in ("hit_rate", "floor_hit_rate")), default=0)
     if highest:
@@ -185,8 +203,7 @@ def show_runs(runs: list[Row]) -> None:
         if run["status"] in ("refused", "failed", "done") or run.get("undelivered"):
             say(f"Run {run['run_id']}: {run['note']}", "dim")
     if pools := [pool for run in runs for pool in run.get("live_quality", [])]:
-        say()
-        show_table(layout.live_quality(pools), "Live quality: the published lists, on the events that came after")
+        show_figures(layout.live_quality(pools), "Live quality: the published lists, on the events that came after")
         say(verdict.NOT_CAUSAL, "dim")
 
 

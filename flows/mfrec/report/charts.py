@@ -28,6 +28,8 @@ def _image(kind: Any, series: dict[str, list], colours: tuple[str, ...] = _COLOU
     )
     legend = {"show_legend": len(series) > 1, "legend_at_bottom": True, "legend_at_bottom_columns": 2}
     size = {"width": WIDTH, "height": HEIGHT + 20 * (len(series) // 2), "margin": 8, "margin_right": 20, "max_scale": 5}
+    # Pygal leaves no room for a legend's last row unless it is full.
+    size["margin_bottom"] = 40 if len(series) > 1 and len(series) % 2 else 16
     chart = kind(style=style, js=[], truncate_legend=-1, truncate_label=-1, **legend | size | options)
     for name, values in series.items():
         chart.add(name, values, stroke_style={"width": 2})
