@@ -31,7 +31,7 @@ class Histories:
 
     @unlocked_cached_property
     def picks(self) -> Rows:
-        """The strength with which each user picked each item, whatever they thought of it."""
+        """The strength with which each user picked each item."""
         return self._picked.with_values(self.norms.strengths(self._picked.values))
 
     @unlocked_cached_property
@@ -49,10 +49,7 @@ class Histories:
             # Tiny weights are rounded up, because numbers below float32's normal range are slow.
             weightings |= {name: strengths * np.maximum(decay**moments_back, 1e-6) for name, decay in DECAYS.items()}
         if not norms.implicit:
-            above_mean = np.nan_to_num(self._picked.values - np.float32(norms.typical_value)) / np.float32(
-                norms.spread or 1
-            )
-            weightings["liked"] = np.exp2(above_mean.clip(-3, 3))
+            weightings["liked"] = norms.standardised(self._picked.values)
         for number, name in enumerate(norms.event_types[:MOST_EVENT_TYPES]):
             of_type = self.events_of_type(number)
             weightings[f"type {name}"] = of_type.holds(self.picks.row_of_entries(), self.picks.indices).astype("f")
@@ -71,7 +68,7 @@ class Histories:
         """The picks under this weighting, or under "all" where the data does not allow it. Faint ones are left out."""
         weights = self.weightings.get(name, self.picks.values)
         rows = replace(self.picks.with_values(weights), times=None, types=None)
-        return rows if name == "all" else rows.select(weights > 0.02)
+        return rows if name == "all" else rows.select(np.abs(weights) > 0.02)
 
     def latest(self, most: int = LONGEST_HISTORY) -> "Histories":
         """Each user's latest items, at most so many."""

@@ -12,6 +12,8 @@ from mfcore.data.timeline import fair_time_quantiles
 TREND_SHARES = (0.01, 0.04, 0.15)
 # The present is the latest time that this many users have reached, so that one of them cannot move it.
 WITNESSES = 3
+# A rating's strength doubles with every so many standard deviations.
+DEVIATIONS_PER_DOUBLING = 1.7
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,14 @@ class Norms:
         return rows.select(rows.values > 0) if self.implicit and not (rows.values > 0).all() else rows
 
     def strengths(self, values: np.ndarray) -> np.ndarray:
-        """How strongly each item was picked: 1 for a rating, and a damped weight that is 1 at the median."""
+        """How strongly each item was picked: 1 for the mean rating or the median weight, and damped around that."""
         if not self.implicit:
-            return np.ones(len(values), np.float32)
+            return np.exp2(self.standardised(values) / np.float32(DEVIATIONS_PER_DOUBLING))
         return np.sqrt(np.log2(1 + values / np.float32(self.typical_value))).clip(0.1, 4)
+
+    def standardised(self, ratings: np.ndarray) -> np.ndarray:
+        """Standard deviations above the mean, within 3. An unrated item counts as an average one."""
+        return np.nan_to_num((ratings - np.float32(self.typical_value)) / np.float32(self.spread or 1)).clip(-3, 3)
 
     def ages(self, times: np.ndarray) -> np.ndarray:
         """The seconds before the present. An unknown time is long ago."""

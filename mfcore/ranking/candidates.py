@@ -16,7 +16,7 @@ from mfcore.kernels.shortlist import EMPTY
 from mfcore.models.interest import Scorer, Signals
 from mfcore.threads import map_slices, thread_budget
 
-FEWEST_CANDIDATES, CANDIDATES_PER_PLACE, SPARE_CANDIDATES = 100, 2, 80
+FEWEST_CANDIDATES, CANDIDATES_PER_PLACE, SPARE_CANDIDATES = 100, 6, 40
 # A proposal at rank r earns 1 / (r + this), as in reciprocal rank fusion.
 RANK_OFFSET = 10
 CANDIDATES_PER_BLOCK = 25_600

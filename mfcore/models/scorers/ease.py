@@ -21,11 +21,11 @@ from mfcore.models.scorers.local_ease import activity_weights
 from mfcore.models.trainer import Auto, Positive
 from mfcore.threads import map_rows
 
-USUAL_PENALTY = 200.0
-MOST_ITEMS = 4000
+# With "auto", at most so many items are linked, and they must have this share of all picks.
+MOST_ITEMS, LEAST_REACH = 4000, 0.5
 # Each item's penalty also grows by this share of its own count, and a user's row counts less the longer it is.
 PENALTY_PER_PICK, ACTIVITY_POWER = 0.5, 0.25
-WEIGHTINGS = ("lately", "all", "recent", "liked")
+WEIGHTINGS = ("lately", "all", "liked", "recent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +82,14 @@ class EASE(InterestTrainer):
     name: ClassVar[str] = "ease"
 
     penalty: Positive | Auto = "auto"
-    """The L2 penalty on the weights. "auto" is 200."""
+    """The L2 penalty on the weights. "auto" grows from 80 with the picks per linked item."""
     items: Annotated[int, Field(ge=1, le=20_000)] | Auto = "auto"
     """How many of the most picked items are linked. "auto" grows with the data, up to 4,000."""
+
+    def missing(self, dataset: Dataset) -> str:
+        counts = np.sort(dataset.picks.column_counts)
+        is_reached = self.items != "auto" or counts[-MOST_ITEMS:].sum() >= LEAST_REACH * counts.sum()
+        return "" if is_reached else "needs more of the picks among the most popular items"
 
     def learn(self, dataset: Dataset) -> DenseLinkScorer:
         picks = dataset.histories.picks
@@ -93,7 +98,7 @@ class EASE(InterestTrainer):
             : min(size, max(np.count_nonzero(picks.column_counts), 1))
         ]
         system = _gram_matrix(picks, head)
-        penalty = USUAL_PENALTY if self.penalty == "auto" else self.penalty
+        penalty = 80 + 2.2 * picks.column_counts[head].mean() if self.penalty == "auto" else self.penalty
         np.fill_diagonal(system, (1 + PENALTY_PER_PICK) * system.diagonal() + penalty)
         weights = inverse(system)
         weights /= -weights.diagonal()

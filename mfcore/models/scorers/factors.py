@@ -43,7 +43,7 @@ class FactorTrainer(InterestTrainer):
         if not len(items):
             return scorer
         factors = scorer.factors.copy()
-        factors[items] = self.solve(
+        factors[items] = scorer.trainer.solve(
             columns_as_rows(dataset.picks, items), scorer.user_factors(dataset), for_users=False
         )
         return replace(scorer, factors=factors)

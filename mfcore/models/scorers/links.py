@@ -20,27 +20,23 @@ MOST_USERS = 3000
 @dataclass(frozen=True, eq=False)
 class LinkScorer(Scorer):
     links: dict[str, Rows]  # Each table has a row for each item, with the items that it leads to.
-    proposes_by: tuple[str, ...] = ("lately",)  # The weightings of the history under which the first table proposes.
+    proposes_by: str = "lately"  # The weighting of the history under which the first table proposes.
 
     def fold_in(self, users: Histories) -> Histories:
         return users.capped
 
     def propose(self, users: Histories, eligible: Eligible, n: int) -> list[Lists]:
         first, *_ = self.links.values()
-        return [
-            best_of_product(users.weighted(name), first, eligible.allowed, n, eligible.barred)
-            for name in self.proposes_by
-        ]
+        return [best_of_product(users.weighted(self.proposes_by), first, eligible.allowed, n, eligible.barred)]
 
     def score(self, users: Histories, candidates: np.ndarray) -> Signals:
         signals: Signals = {}
         for table, links in self.links.items():
-            scores = relative(
-                follow_links(users.picks, users.weighting_table, len(users.weightings), links, candidates)
-            )
-            signals |= {f"{table}, {name}": score for name, score in zip(users.weightings, scores, strict=True)}
-        own = f"{next(iter(self.links))}, {self.proposes_by[0]}"
-        return {own: signals[own]} | signals if own in signals else signals
+            scores = follow_links(users.picks, users.weighting_table, len(users.weightings), links, candidates)
+            signals[f'{table}, absolute'] = scores[0]
+            signals |= {f"{table}, {name}": score for name, score in zip(users.weightings, relative(scores), strict=True)}
+        own = f"{next(iter(self.links))}, {self.proposes_by if self.proposes_by in users.weightings else 'all'}"
+        return {own: signals[own]} | signals
 
 
 def follow_links(history: Rows, weightings: np.ndarray, count: int, links: Rows, candidates: np.ndarray) -> np.ndarray:

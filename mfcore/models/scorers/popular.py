@@ -24,7 +24,7 @@ class PopularityScorer(Scorer):
     counts: np.ndarray  # Each item's distinct users.
     recent_counts: np.ndarray  # (items, half-lives): the same, where a user counts less the longer ago they came.
     ages: np.ndarray  # (items, 2): the time since the item's first and last event. Without times it has no columns.
-    acceptance: np.ndarray | None = None  # With ratings: 1, or towards 0 for an item that hardly anyone liked.
+    approval: np.ndarray | None = None  # With ratings: the share of its raters who liked it, over the usual share.
 
     @property
     def bestsellers(self) -> np.ndarray:
@@ -51,8 +51,9 @@ class PopularityScorer(Scorer):
     def _item_signals(self) -> Signals:
         # Shares, not counts: the ranker learns on a part of the data, and is kept as the data grows.
         signals = {"bestsellers": self.bestsellers / max(self.bestsellers.max(), 1e-9), "users": np.log1p(self.counts)}
-        if self.acceptance is not None:
-            signals["acceptance"] = self.acceptance
+        if self.approval is not None:
+            signals["approval"] = self.approval
+            signals["acceptance"] = np.minimum(self.approval / SHUNNED, 1) ** 3
         for span, recent in zip(SPANS, self.recent_counts.T, strict=False):
             signals[f"recent users, {span}"] = np.log(recent + 0.1)
             signals[f"recent share, {span}"] = recent / (self.counts + 2)
@@ -74,14 +75,14 @@ class Popular(InterestTrainer):
     def learn(self, dataset: Dataset) -> PopularityScorer:
         picks, norms = dataset.picks, dataset.norms
         counts = picks.column_counts.astype(np.float32)
-        acceptance = None if norms.implicit else _acceptance(dataset.ratings.by_user, norms.typical_value)
+        approval = None if norms.implicit else _approval(dataset.ratings.by_user, norms.typical_value)
         if not (norms.half_lives and picks.has_times):
             no_times = np.empty((picks.columns, 0), np.float32)
-            return PopularityScorer(counts, no_times, no_times, acceptance)
+            return PopularityScorer(counts, no_times, no_times, approval)
         recent, oldest, newest = zip(*picks.gather(lambda block: _recency(block, norms)), strict=True)
         ages = np.column_stack([np.max(oldest, axis=0), np.min(newest, axis=0)]) / np.float32(norms.half_lives[0])
         ages[counts == 0] = 0  # An item that nobody has picked yet is as new as can be.
-        return PopularityScorer(counts, np.sum(recent, axis=0).astype(np.float32), ages, acceptance)
+        return PopularityScorer(counts, np.sum(recent, axis=0).astype(np.float32), ages, approval)
 
 
 def popularity_of(model: InterestModel) -> InterestModel:
@@ -90,7 +91,7 @@ def popularity_of(model: InterestModel) -> InterestModel:
     return replace(model, trainer=Popular(), scorer=scorer)
 
 
-def _acceptance(ratings: Rows, mean: float) -> np.ndarray:
+def _approval(ratings: Rows, mean: float) -> np.ndarray:
     """A rating model's spread is one for all items, so it gives fair odds even to one that every rater disliked."""
 
     def tallies(block: Rows) -> list[np.ndarray]:
@@ -101,7 +102,7 @@ def _acceptance(ratings: Rows, mean: float) -> np.ndarray:
     likes, dislikes = ratings.total(tallies)
     usual, prior_raters = (likes.sum() + 1) / (likes.sum() + dislikes.sum() + 1), 2
     share = (likes + prior_raters * usual) / (likes + dislikes + prior_raters)
-    return np.minimum(share / (SHUNNED * usual), 1).astype(np.float32) ** 3
+    return (share / usual).astype(np.float32)
 
 
 def _recency(picks: Rows, norms: Norms) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -69,4 +69,4 @@ class Transitions(InterestTrainer):
             map_rows(lambda start, stop: best_transitions(start, stop, *arguments), sample.indptr * 8, 200)
             return best.to_rows(size).scaled(source_scale)
 
-        return LinkScorer({name: links(weights) for name, weights in GAP_WEIGHTS.items()}, ("recent",))
+        return LinkScorer({name: links(weights) for name, weights in GAP_WEIGHTS.items()}, "recent")

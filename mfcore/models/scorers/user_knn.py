@@ -13,11 +13,12 @@ from mfcore.kernels.simd import padded
 from mfcore.models.interest import InterestTrainer, Scorer, Signals, relative
 from mfcore.models.scorers.links import best_of_product, follow_links
 
-NEAREST_USERS = 100
+# The nearest users are as many as have about this many picks between them, within these bounds.
+NEIGHBOURS_PICKS, FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 8000, 50, 300
 # Similar users are sought among so many of each item's users, and by so many of the user's own latest items.
 USERS_PER_ITEM, ITEMS_PER_USER = 200, 200
 # A neighbour's say is this power of their similarity. The higher ones listen only to the nearest few.
-POWERS = (2, 1, 4)
+POWERS = (1.5, 0.7, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,8 @@ class NeighbourScorer(Scorer):
         """Each user's nearest users, with their similarities."""
         history = users.latest(ITEMS_PER_USER).weighted("lately")
         scale = np.maximum(self.picks.counts, 1) ** -0.5
-        return best_of_product(history, self.users_of_items, scale, NEAREST_USERS).to_rows(len(self.picks))
+        count = np.clip(NEIGHBOURS_PICKS * len(self.picks) // max(self.picks.size, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS)
+        return best_of_product(history, self.users_of_items, scale, int(count)).to_rows(len(self.picks))
 
     def propose(self, users: Rows, eligible: Eligible, n: int) -> list[Lists]:
         say = users.with_values(users.values ** POWERS[0])
