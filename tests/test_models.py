@@ -11,6 +11,7 @@ from mfcore import (
     PLSA,
     SVD,
     BayesianALS,
+    Dataset,
     FunkSVD,
     ImplicitALS,
     IterativeSVD,
@@ -175,8 +176,8 @@ def test_implicit_als_solves_the_weighted_problem_over_all_pairs(ratings):
 def test_ease_regresses_each_item_on_the_others(ratings):
     scorer = EASE(items=30, penalty=20).fit(ratings).scorer
     linked = np.argsort(scorer.place_after)[-30:]
-    picked, counts = (dense(ratings.by_user) > 0)[:, linked], ratings.by_user.counts
-    assert picked.sum(axis=0).min() == np.sort(ratings.by_user.column_counts)[-30]
+    picked, counts = dense(Dataset(ratings).picks)[:, linked], ratings.by_user.counts
+    assert (picked > 0).sum(axis=0).min() == np.sort(ratings.by_user.column_counts)[-30]
     system = picked.T * (counts**-0.25 * counts.sum() / (counts**0.75).sum()) @ picked
     expected = np.zeros((30, 30))
     for item in range(30):

@@ -185,6 +185,17 @@ def test_links_reach_the_whole_catalogue():
     assert (lists["item_id"] // 10 == lists["user_id"] % 700).mean() > 0.95
 
 
+def test_new_items_go_to_the_fans_of_those_that_they_resemble(films):
+    known = films[1].filter(pl.col("item_id") % 8 > 0)
+    ratings = Ratings.from_frame(films[0].join(known, on="item_id", how="semi"))
+    recommender, _ = train(Dataset(ratings, films[1]), plan("cooccurrence,content"))
+    only_new = replace(recommender, rules=Rules(block=known["item_id"]))
+    for genre in ("Horror", "Western"):
+        picks = known.filter(genre=genre)["item_id"][:12]
+        shown = only_new.for_visitor(picks, [5] * 12, n=5).join(films[1].cast({"item_id": pl.Int64}), on="item_id")
+        assert shown["genre"].to_list() == [genre] * 5 and (shown["item_id"] % 8 == 0).all()
+
+
 def test_a_floor_that_truly_wins_is_published(episodes, monkeypatch):
     real_apply = Ranker.apply
     monkeypatch.setattr(Ranker, "apply", lambda ranker, signals: -real_apply(ranker, signals))

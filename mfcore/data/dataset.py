@@ -1,5 +1,6 @@
 """All that lists are made from: who did what and when, and the catalogue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import polars as pl
 
 from mfcore.data.histories import Histories
 from mfcore.data.ids import Ids
+from mfcore.data.item_features import item_features
 from mfcore.data.norms import Norms
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
@@ -73,6 +75,16 @@ class Dataset:
     def histories(self) -> Histories:
         """Every user's latest items. They must be in this process's memory, so not in shards."""
         return Histories(self.ratings.by_user, self.events, self.norms).latest()
+
+    def item_features(self, columns: Sequence[str] = ()) -> Rows:
+        """Each item's TF-IDF vector over these columns of the catalogue, or over all that describe it."""
+        if (key := tuple(columns)) not in self._item_features:
+            self._item_features[key] = item_features(self.catalogue, self.items, key)
+        return self._item_features[key]
+
+    @cached_property
+    def _item_features(self) -> dict[tuple[str, ...], Rows]:
+        return {}
 
     def with_ratings(self, ratings: Ratings) -> "Dataset":
         return self if ratings is self.ratings else replace(self, ratings=ratings)

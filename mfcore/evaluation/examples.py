@@ -58,8 +58,7 @@ class Cut:
         eligible = replace(rules, keep_seen=rules.keep_seen and has_repeats).eligible(self.histories)
         items, signals = map_blocks(describe, self.histories, self.before.norms, eligible, count)
         gains = _gains(self.outcomes.liked).at(np.arange(len(items))[:, None], items)
-        dislikes = self.outcomes.disliked.holds(np.arange(len(items))[:, None], items)
-        return Examples(found_names[0], items, signals, gains, dislikes)
+        return Examples(found_names[0], items, signals, gains)
 
 
 def _gains(liked: Rows) -> Rows:

@@ -35,6 +35,8 @@ class Blend:
 
 
 FOR_STRANGERS = Blend({BESTSELLERS: 1.0})
+NEW_ITEMS = "new_items"
+FOR_NEW_ITEMS = Blend({f"{NEW_ITEMS}: resemblance, all": 1.0, f"{NEW_ITEMS}: borrowed, all": 0.8})
 FLOORS = {
     "most_popular": Blend({f"{POPULAR}: users": 1.0}, uses_liking=False),
     "recent_popular": Blend({BESTSELLERS: 1.0}, uses_liking=False),

@@ -47,7 +47,7 @@ class Likeness:
         if scorer := recommender.factor_scorer:
             parts.append(unit(scorer.factors) * (1 - SHARE_OF_RATINGS) ** 0.5)
         if not parts and len(dataset.users) > 1:  # A lone visitor shows nothing of which items go together.
-            parts.append(ImplicitALS(penalty=3).item_factors(dataset))
+            parts.append(ImplicitALS(factors=64, confidence=3, penalty=3).item_factors(dataset))
         directions = unit(np.hstack(parts or [np.zeros((len(items), 1), np.float32)]))
         directions[counts == 0] = 0
         chosen = [model.trainer.columns for model in models.values() if isinstance(model.trainer, Content)]

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mfcore.kernels.shortlist import EMPTY
-from mfcore.ranking.blend import ACCEPTANCE
+from mfcore.ranking.blend import ACCEPTANCE, LIKING
 from mfcore.ranking.candidates import FUSED, Candidates
 from mfcore.threads import parallel_map
 
 HIDDEN_UNITS, MEMBERS = 32, 2
-USERS_PER_BATCH, MOST_STEPS, MOST_EPOCHS = 64, 1000, 15
+USERS_PER_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 64, 15, 200, 1000
 LEARNING_RATE = 0.01
-DECAY = 20.0
-SQUASH = 2.0
-DISLIKE_MARGIN = 1.0
+# The L2 penalty on the weights, against the loss summed over users. So it counts for more where they are few.
+PENALTY = 20.0
+# A signal is left as it is up to about this many times its mean size, and grows as a logarithm beyond.
+LINEAR_RANGE = 2.0
+# The loss rewards liked picks, and is blind to disliked ones. This power of the chance of liking keeps those rare.
+CAUTION = 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +28,9 @@ class Examples:
     items: np.ndarray  # (users, candidates), with EMPTY where a user has fewer than the others.
     signals: np.ndarray  # (users, signals, candidates)
     gains: np.ndarray  # (users, candidates): how much each candidate was wanted. A user's sum to at most 1.
-    dislikes: np.ndarray  # (users, candidates): whether they went on to rate it low.
 
     def take(self, users: np.ndarray) -> "Examples":
-        return Examples(self.names, self.items[users], self.signals[users], self.gains[users], self.dislikes[users])
+        return Examples(self.names, self.items[users], self.signals[users], self.gains[users])
 
     @property
     def is_telling(self) -> np.ndarray:
@@ -53,8 +55,8 @@ class Ranker:
 
     def scores(self, candidates: Candidates) -> np.ndarray:
         """Logits. A shunned item is too rare among the examples to be learnt from, so it is pushed down by rule."""
-        acceptance = candidates.signals.get(ACCEPTANCE, 1)
-        return self.apply(candidates.stacked(self.names)) + np.log(np.maximum(acceptance, 1e-9))
+        discount = candidates.signals.get(ACCEPTANCE, 1) * candidates.signals.get(LIKING, 1) ** CAUTION
+        return self.apply(candidates.stacked(self.names)) + np.log(np.maximum(discount, 1e-9))
 
     def apply(self, signals: np.ndarray) -> np.ndarray:
         """From (users, signals, candidates). Each user has products of their own, so a batch changes no bit."""
@@ -86,12 +88,12 @@ def fit_ranker(examples: Examples, seed: int) -> Ranker:
     """Several networks start from different weights, and are averaged."""
     chosen = slice(None, None, len(examples.items) // 1000 + 1)
     sample = examples.signals[chosen].transpose(1, 0, 2)[:, examples.items[chosen] != EMPTY]
-    units = SQUASH * np.abs(sample).mean(axis=1) + np.float32(1e-12)
+    units = LINEAR_RANGE * np.abs(sample).mean(axis=1) + np.float32(1e-12)
     squashed = np.arcsinh(sample / units[:, None])
     # A signal that never varied here must have no say later, when it may.
     means, spreads = squashed.mean(axis=1), np.where(np.ptp(squashed, axis=1) > 1e-4, squashed.std(axis=1), np.inf)
     inputs = _inputs(examples.signals, units, means, spreads)
-    padding = np.where(examples.items != EMPTY, DISLIKE_MARGIN * examples.dislikes, -1e4).astype(np.float32)
+    padding = np.where(examples.items != EMPTY, 0, -1e4).astype(np.float32)
 
     def member(number: int) -> list[np.ndarray]:
         return _train(inputs, padding, examples.gains, np.random.default_rng([seed, number]))
@@ -108,13 +110,13 @@ def _train(inputs: np.ndarray, padding: np.ndarray, gains: np.ndarray, random: n
     weights = [hidden, 0.1 * random.standard_normal(HIDDEN_UNITS, np.float32), np.zeros(width, np.float32)]
     averages, squares = ([np.zeros_like(each) for each in weights] for _ in range(2))
     gains = gains / (USERS_PER_BATCH * gains.sum(axis=1).mean())
-    steps = int(np.clip(MOST_EPOCHS * users // USERS_PER_BATCH, 200, MOST_STEPS))
+    steps = int(np.clip(EPOCHS * users // USERS_PER_BATCH, FEWEST_STEPS, MOST_STEPS))
     for step in range(1, steps + 1):
         batch = random.integers(users, size=USERS_PER_BATCH)
         gradients = loss_gradients(weights, inputs[batch], padding[batch], gains[batch])
         rate = LEARNING_RATE * (1 - step / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
         for weight, gradient, average, square in zip(weights, gradients, averages, squares, strict=True):
-            gradient += DECAY / users * weight
+            gradient += PENALTY / users * weight
             average += 0.1 * (gradient - average)
             square += 0.01 * (gradient**2 - square)
             weight -= rate * average / (np.sqrt(square) + 1e-8)

@@ -19,10 +19,12 @@ from mfcore.models.factor_model import FactorModel
 from mfcore.models.fold_in import fold_in
 from mfcore.models.interest import InterestModel
 from mfcore.models.scorers.factors import FactorScorer
+from mfcore.models.scorers.links import LinkScorer
+from mfcore.models.scorers.new_items import MOST_USERS_WHILE_NEW, new_item_scorer
 from mfcore.models.scorers.popular import popularity_of
 from mfcore.models.scorers.rating import RatingScorer
 from mfcore.ranking import policy
-from mfcore.ranking.blend import FOR_STRANGERS, POPULAR, RATING, Blend
+from mfcore.ranking.blend import FOR_NEW_ITEMS, FOR_STRANGERS, NEW_ITEMS, POPULAR, RATING, Blend
 from mfcore.ranking.candidates import Panel, candidate_count, find_candidates, map_blocks
 from mfcore.ranking.ranker import Ranker
 from mfcore.ranking.rules import Rules
@@ -132,12 +134,22 @@ class Recommender:
             return self.rating.reindexed(dataset.users, dataset.items).best_rated(eligible, n)
         chosen = order or (self.repeat_order if self.rules.keep_seen and self.repeat_order else self.order)
         panel = self.panel
+        if not order and (scorer := self._new_item_scorer(eligible.allowed)):
+            panel, chosen = panel | {NEW_ITEMS: (scorer, panel[POPULAR][1])}, FOR_NEW_ITEMS
 
         def best(users: Histories, eligible: Eligible) -> tuple[np.ndarray, np.ndarray]:
             lists = ranked(panel, chosen, users, eligible, n)
             return lists.items[:, :n].copy(), lists.scores[:, :n].copy()
 
         return Lists(*map_blocks(best, dataset, self.models[POPULAR].norms, eligible, candidate_count(n)))
+
+    def _new_item_scorer(self, allowed: np.ndarray) -> LinkScorer | None:
+        """For a list of new items alone. The ranker has learnt from known ones, and can hardly tell these apart."""
+        content, together = (self.panel.get(name, (None,))[0] for name in ("content", "cooccurrence"))
+        if not isinstance(content, LinkScorer) or (self.models[POPULAR].counts[allowed] > MOST_USERS_WHILE_NEW).any():
+            return None
+        behaviour = together.links["cosine"] if isinstance(together, LinkScorer) else None
+        return new_item_scorer(content.links["cosine"], behaviour, allowed)
 
 
 def ranked(panel: Panel, order: Order, users: Histories, eligible: Eligible, n: int) -> Lists:

@@ -59,14 +59,14 @@ def remember_lists(connection: Connection, run_id: int, popular: InterestModel, 
     )
     scorer = popular.scorer
     assert isinstance(scorer, PopularityScorer)
-    acceptance = np.ones_like(scorer.counts) if scorer.acceptance is None else scorer.acceptance
+    approval = np.ones_like(scorer.counts) if scorer.approval is None else scorer.approval
     for terms, its_rules in rules.items():
         allowed = its_rules.allowed(popular.items)
         arrays = {
             "item_ids": popular.items[allowed].values,
             "users": pl.Series(scorer.counts[allowed]),
             "recent_users": pl.Series(scorer.recent_counts[allowed].ravel()),
-            "acceptance": pl.Series(acceptance[allowed]),
+            "approval": pl.Series(approval[allowed]),
         }
         columns = {name: values.implode() for name, values in arrays.items()}
         row = pl.DataFrame([{"run_id": run_id} | asdict(terms)]).with_columns(**columns)
@@ -122,12 +122,12 @@ def judge(connection: Connection, run_id: int, in_use: InUse, before: Dataset, l
 
 def _popularity_then(connection: Connection, in_use: InUse, before: Dataset) -> InterestModel:
     """Of the items that the list could choose from."""
-    query = f"SELECT item_ids, users, recent_users, acceptance FROM live_lists WHERE run_id = {in_use.run_id}"
+    query = f"SELECT item_ids, users, recent_users, approval FROM live_lists WHERE run_id = {in_use.run_id}"
     stored = pl.DataFrame(connection.sql(f"{query} AND {in_use.terms.condition}"))
     item_ids, *arrays = (column[0] for column in stored)
-    users, recent_users, acceptance = (array.to_numpy(writable=True) for array in arrays)
+    users, recent_users, approval = (array.to_numpy(writable=True) for array in arrays)
     recent_users = recent_users.reshape(len(users), len(recent_users) // max(len(users), 1))
-    scorer = PopularityScorer(users, recent_users, np.empty((len(users), 0), np.float32), acceptance)
+    scorer = PopularityScorer(users, recent_users, np.empty((len(users), 0), np.float32), approval)
     return InterestModel(Popular(), Ids(item_ids), before.norms, users, scorer)
 
 

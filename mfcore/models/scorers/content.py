@@ -6,17 +6,18 @@ from pydantic import Field
 
 from mfcore.data.dataset import Dataset
 from mfcore.data.histories import latest_entries
-from mfcore.data.item_features import item_features
 from mfcore.data.rows import Rows
 from mfcore.models.interest import InterestTrainer
-from mfcore.models.scorers.links import LinkScorer, best_of_product
+from mfcore.models.scorers.links import NEIGHBOURS, LinkScorer, best_of_product
 
-NEIGHBOURS = 200
+# A common word or category leads to a sample of its items, so that the cost does not grow with their square.
 MOST_ITEMS_PER_TOKEN = 2000
+# Among equally alike items, as within a genre, this power of popularity favours the better known.
+TIE_BREAKING_POWER = 0.01
 
 
 class Content(InterestTrainer):
-    """Links by the cosine of TF-IDF vectors."""
+    """Links by the squared cosine of TF-IDF vectors. They reach items that nobody has picked."""
 
     name: ClassVar[str] = "content"
     takes_shards: ClassVar[bool] = True
@@ -26,16 +27,11 @@ class Content(InterestTrainer):
     """The columns of the items file that describe an item. By default: the title, and all text and category columns."""
 
     def missing(self, dataset: Dataset) -> str:
-        return (
-            ""
-            if item_features(dataset.catalogue, dataset.items, self.columns).size
-            else "needs an items file with text"
-        )
+        return "" if dataset.item_features(self.columns).size else "needs an items file with text"
 
     def learn(self, dataset: Dataset) -> LinkScorer:
-        features = item_features(dataset.catalogue, dataset.items, self.columns)
-        size = len(features)
-        postings = latest_entries(features.transposed(), MOST_ITEMS_PER_TOKEN)
-        scale = (dataset.picks.column_counts + 1.0) ** 0.01
-        links = best_of_product(features, postings, scale, NEIGHBOURS, Rows.identity(size)).to_rows(size)
-        return LinkScorer({"cosine": links.with_values(links.values**2)})
+        features, size = dataset.item_features(self.columns), len(dataset.items)
+        items_of_tokens = latest_entries(features.transposed(), MOST_ITEMS_PER_TOKEN)
+        scale = (dataset.picks.column_counts + 1.0) ** TIE_BREAKING_POWER
+        cosines = best_of_product(features, items_of_tokens, scale, NEIGHBOURS, Rows.identity(size)).to_rows(size)
+        return LinkScorer({"cosine": cosines.with_values(cosines.values**2)})

@@ -46,7 +46,9 @@ class ImplicitALS(FactorTrainer):
             "confidence": float(np.clip(0.6 * np.sqrt(users * items / max(picks.size, 1)), 3, 40)),
             "penalty": min(25 + 0.15 * picks.size / items, 200.0),
         }
-        return self.model_copy(update={name: value for name, value in automatic.items() if getattr(self, name) == "auto"})
+        return self.model_copy(
+            update={name: value for name, value in automatic.items() if getattr(self, name) == "auto"}
+        )
 
     def item_factors(self, dataset: Dataset) -> np.ndarray:
         users = Side.zeros(len(dataset.users), self._factors)

@@ -33,8 +33,10 @@ class LinkScorer(Scorer):
         signals: Signals = {}
         for table, links in self.links.items():
             scores = follow_links(users.picks, users.weighting_table, len(users.weightings), links, candidates)
-            signals[f'{table}, absolute'] = scores[0]
-            signals |= {f"{table}, {name}": score for name, score in zip(users.weightings, relative(scores), strict=True)}
+            signals[f"{table}, absolute"] = scores[0]
+            signals |= {
+                f"{table}, {name}": score for name, score in zip(users.weightings, relative(scores), strict=True)
+            }
         own = f"{next(iter(self.links))}, {self.proposes_by if self.proposes_by in users.weightings else 'all'}"
         return {own: signals[own]} | signals
 

@@ -30,7 +30,9 @@ class NeighbourScorer(Scorer):
         """Each user's nearest users, with their similarities."""
         history = users.latest(ITEMS_PER_USER).weighted("lately")
         scale = np.maximum(self.picks.counts, 1) ** -0.5
-        count = np.clip(NEIGHBOURS_PICKS * len(self.picks) // max(self.picks.size, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS)
+        count = np.clip(
+            NEIGHBOURS_PICKS * len(self.picks) // max(self.picks.size, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS
+        )
         return best_of_product(history, self.users_of_items, scale, int(count)).to_rows(len(self.picks))
 
     def propose(self, users: Rows, eligible: Eligible, n: int) -> list[Lists]:

@@ -8,7 +8,7 @@ CREATE TABLE live_lists (
     item_ids VARCHAR[] NOT NULL,     -- the items that its rules allowed
     users FLOAT[] NOT NULL,          -- each one's distinct users
     recent_users FLOAT[] NOT NULL,   -- the same for each half-life of trends, item by item
-    acceptance FLOAT[] NOT NULL      -- 1, or towards 0 for an item that hardly anyone liked
+    approval FLOAT[] NOT NULL        -- the share of its raters who liked it, over the usual share
 );
 
 -- The published table of this name describes the columns. Neither of these tables holds a user's id.
