@@ -140,8 +140,10 @@ def test_a_failure_is_told_once_in_the_log_the_terminal_and_a_notice(shop, webho
         config.write_text("top_n = ")  # The addresses are lost with the file, so those of the start are used.
         assert "not TOML" in ending(api, trigger(api, "refresh"))["message"]
         config.write_text(settings)
+        unfit = trigger(api, "refresh", parameters={"settings": {"top_n": "many"}}, enforce_parameter_schema=False)
+        assert ending(api, unfit)["type"] == "FAILED" and until(lambda: len(webhook.notices) == 3, 20)
         assert ending(api, trigger(api, "refresh"))["type"] == "COMPLETED"
-        assert [notice["type"] for notice in webhook.notices] == ["failure", "failure", "success"]
+        assert [notice["type"] for notice in webhook.notices] == ["failure"] * 3 + ["success"]
     assert shop.holders("secret-token") == set()
 
 

@@ -70,6 +70,8 @@ class Alerts:
                 raise
 
     def report_killed_runs(self) -> None:
+        if not self.addresses:  # Leave them for a run that can tell someone.
+            return
         for name in killed(self._folder / "running"):
             self.crashed(name.partition("-")[0], "Its process was killed, perhaps for lack of memory.")
 
@@ -90,6 +92,7 @@ class Alerts:
     def _failed(self, title: str, cause: str, mended_by: str) -> None:
         if self.addresses:
             with suppress(OSError):
+                self._folder.mkdir(exist_ok=True)
                 (self._folder / f"{mended_by}-failed").touch()
             self._send(title, cause, "failure")
 

@@ -102,7 +102,7 @@ def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: 
             result = _take_turn(request, TaskSteps(display, is_unattended=False), parameters)
         else:
             result = _run_unattended(kind, config, form, force, parameters)
-    except MfrecError as error:
+    except (MfrecError, OSError) as error:
         log.error("%s", cause := without_flags(str(error)))
         return Failed(message=cause, data=error)
     if result is None:

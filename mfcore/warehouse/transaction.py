@@ -80,7 +80,9 @@ def transaction(history: History, kind: Kind) -> Iterator[Transaction]:
 
 def cause_of(error: Exception) -> str:
     """What may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
-    return str(error) if isinstance(error, MfrecError | OSError | duckdb.IOException) else type(error).__name__
+    if isinstance(error, MfrecError | OSError | duckdb.IOException):
+        return str(error)
+    return f"An unexpected {type(error).__name__}. The run's own output has the details."
 
 
 def settle(history: History) -> None:

@@ -1,8 +1,7 @@
 """Keeping a run's log short. Prefect would log an error four times, and a line for each task that ends."""
 
 import logging
-
-from mfcore.errors import MfrecError
+from traceback import walk_tb
 
 FLOW_NAMES = ("refresh", "update", "rollback")
 
@@ -15,8 +14,8 @@ def drop_repeats() -> None:
 def _is_news(record: logging.LogRecord) -> bool:
     """The flows log their own outcome. Only an error that mfrec did not expect keeps its traceback."""
     error = record.exc_info[1] if record.exc_info else None
-    if record.getMessage().startswith("Engine execution exited"):
-        return not isinstance(error, MfrecError)
+    if error and record.getMessage().startswith("Engine execution exited"):  # This record names no flow.
+        return all(frame.f_globals.get("__name__") != "mfrec.flows" for frame, _ in walk_tb(error.__traceback__))
     if getattr(record, "flow_name", "") not in FLOW_NAMES:  # The process may run the user's own flows too.
         return True
     is_of_a_task = record.name == "prefect.task_runs"

@@ -33,8 +33,9 @@ def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on
     """Until interrupted. `on_run` is told of each run of the deployments that ends."""
     request = Request(passed, config)
     settings = request.settings
-    alerts = Alerts(settings.notify, Workspace(settings.dir), partial(print, file=sys.stderr))
-    alerts.check_addresses()
+    as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed)) | {"dir": settings.dir}
+    alerts = partial(Alerts.of, as_given, request.config or "", partial(print, file=sys.stderr), settings.notify)
+    alerts().check_addresses()
     workspace = Workspace(settings.dir)
     check_new_folder(workspace)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -52,8 +53,7 @@ def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on
 
         schedules = {"refresh": settings.refresh_cron, "update": settings.update_cron, "rollback": ""}
         parameters = {"config": str(request.config or "")}
-        as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed))
-        os.environ[SERVED] = json.dumps({"passed": as_given | {"dir": settings.dir}, "notify": settings.notify})
+        os.environ[SERVED] = json.dumps({"passed": as_given, "notify": settings.notify})
         deployments = [_deployment(flow, cron, settings, parameters) for flow, cron in schedules.items()]
         if server:
             server.wait()

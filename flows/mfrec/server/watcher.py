@@ -26,8 +26,13 @@ OVERLAP = timedelta(minutes=1)
 
 class Watcher:
     def __init__(
-        self, workspace: Workspace, deployments: dict[str, UUID], alerts: Alerts, on_run: Callable[[dict], None]
+        self,
+        workspace: Workspace,
+        deployments: dict[str, UUID],
+        alerts: Callable[[], Alerts],
+        on_run: Callable[[dict], None],
     ) -> None:
+        """`alerts` reads the addresses anew, as the settings file may have changed."""
         self.workspace, self.deployments, self.alerts, self.on_run = workspace, deployments, alerts, on_run
         self._started = self._last_look = datetime.now(UTC)
         self._told: set[UUID] = set()
@@ -37,7 +42,7 @@ class Watcher:
         with get_client(sync_client=True) as client:
             while not stopped.wait(SECONDS_BETWEEN_LOOKS):
                 with suppress(OSError):
-                    self.alerts.report_killed_runs()
+                    self.alerts().report_killed_runs()
                 with suppress(HTTPError, ObjectNotFound, OSError):  # The next look tries again.
                     mark_killed_runs(self.workspace)
                     self._tell_of_ended_runs(client)
@@ -52,10 +57,13 @@ class Watcher:
         ended = client.read_flow_runs(flow_run_filter=wanted, sort=sorting.FlowRunSort.END_TIME_DESC)
         for run in reversed(ended):
             if run.id not in self._told and run.state and run.deployment_id:
+                flow = flows[run.deployment_id]
+                if not run.run_count and (run.state.is_crashed() or run.state.is_failed()):  # It could tell nobody.
+                    self.alerts().crashed("train" if flow == "refresh" else flow, "It ended before it could start.")
                 self.on_run(
                     {
                         "ended": f"{run.state.timestamp.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
-                        "flow": flows[run.deployment_id],
+                        "flow": flow,
                         "state": run.state.name,
                         "message": run.state.message or "",
                     }
