@@ -7,7 +7,7 @@ from mfcore.threads import map_slices
 ROWS_PER_JOB = 2048
 
 
-def times(
+def matmul(
     tall: np.ndarray, small: np.ndarray, out: np.ndarray | None = None, rows_per_job: int = ROWS_PER_JOB
 ) -> np.ndarray:
     """tall @ small, in float32."""
@@ -46,7 +46,7 @@ def principal_factors(
     to_left, to_right = map(whitener, grams)
     u, strengths, vt = np.linalg.svd((grams[0] @ to_left).T @ (grams[1] @ to_right))
     root = np.sqrt(strengths[:rank])
-    return times(left, to_left @ u[:, :rank] * root), times(right, to_right @ vt[:rank].T * root)
+    return matmul(left, to_left @ u[:, :rank] * root), matmul(right, to_right @ vt[:rank].T * root)
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -61,9 +61,9 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
         matrix[:] = np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
         return matrix
     top, corner, bottom = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
-    factor = times(corner, inverse_root(top).T, rows_per_job=512)
-    bottom -= times(factor, factor.T, rows_per_job=512)
-    corner[:] = -times(inverse_root(bottom), times(factor, top, rows_per_job=512), rows_per_job=512)
+    factor = matmul(corner, inverse_root(top).T, rows_per_job=512)
+    bottom -= matmul(factor, factor.T, rows_per_job=512)
+    corner[:] = -matmul(inverse_root(bottom), matmul(factor, top, rows_per_job=512), rows_per_job=512)
     matrix[:half, half:] = 0
     return matrix
 

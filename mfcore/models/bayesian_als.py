@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from mfcore.data.rows import Rows
-from mfcore.kernels.dense import gram, principal_factors, times, whitener
+from mfcore.kernels.dense import gram, matmul, principal_factors, whitener
 from mfcore.models.ridge import Prior, Side, solve
 from mfcore.models.trainer import Auto, Count, Factors, Problem, RatingTrainer, State
 
@@ -100,7 +100,7 @@ class _Chain:
         root = np.linalg.solve(scatter.T, bartlett)
         weights += np.linalg.cholesky(covariance) @ random.standard_normal((count, k)) @ np.linalg.inv(root)
         self.shrinkage = random.gamma(1 + count * k / 2) / (0.01 + np.square(weights @ root).sum() / 2)
-        return Prior(root @ root.T, times(self.features, weights))
+        return Prior(root @ root.T, matmul(self.features, weights))
 
 
 class _Average:
@@ -144,10 +144,10 @@ def _features(by_user: Rows, by_item: Rows, random: np.random.Generator) -> list
     basis = random.standard_normal((len(by_item), FEATURES + 16), np.float32)
     for _ in range(3):
         basis = backward @ (forward @ basis)
-        basis = times(basis, whitener(gram(basis)))
+        basis = matmul(basis, whitener(gram(basis)))
     of_users = forward @ basis
-    of_users = times(of_users, np.linalg.eigh(gram(of_users))[1][:, ::-1][:, :FEATURES])
-    of_items = backward @ times(of_users, whitener(gram(of_users)))
+    of_users = matmul(of_users, np.linalg.eigh(gram(of_users))[1][:, ::-1][:, :FEATURES])
+    of_items = backward @ matmul(of_users, whitener(gram(of_users)))
 
     def scaled(columns: np.ndarray) -> np.ndarray:
         centred = columns - columns.mean(axis=0)

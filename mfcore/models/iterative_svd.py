@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from mfcore.data.centring import Centring
-from mfcore.kernels.dense import gram, principal_factors, times, whitener
+from mfcore.kernels.dense import gram, matmul, principal_factors, whitener
 from mfcore.models.svd import SVD, state_of
 from mfcore.models.trainer import Amount, Count, Problem, State
 
@@ -37,7 +37,7 @@ class IterativeSVD(SVD):
             if previous - state.loss < self.tolerance * state.loss or number == self.iterations:
                 return
             previous = state.loss
-            basis = errors @ right + times(left, gram(right))
-            basis = times(basis, whitener(gram(basis)))
-            projected = centred.by_item.residuals(right, left) @ basis + times(right, gram(left, basis))
+            basis = errors @ right + matmul(left, gram(right))
+            basis = matmul(basis, whitener(gram(basis)))
+            projected = centred.by_item.residuals(right, left) @ basis + matmul(right, gram(left, basis))
             left, right = principal_factors(basis, projected, self.rank(problem))

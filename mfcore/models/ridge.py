@@ -8,7 +8,7 @@ import scipy.linalg
 
 from mfcore.data.rows import Rows
 from mfcore.kernels import ridge
-from mfcore.kernels.dense import gram, times
+from mfcore.kernels.dense import gram, matmul
 from mfcore.kernels.simd import lanes_of, padded_zeros
 from mfcore.threads import map_rows
 
@@ -87,7 +87,7 @@ def solve(
     own_bias = np.zeros_like(side.bias) if prior.has_bias else side.bias
     own = Side(_rotated(current, prior.precision @ regression.basis), own_bias, side.weight)
     squared_error = regression.improve(rows, own, effort, random)
-    solution = times(own.factors[:, : len(regression.basis)], regression.basis.T)
+    solution = matmul(own.factors[:, : len(regression.basis)], regression.basis.T)
     side.factors[:, :k] = solution[:, :k]
     if prior.has_bias:
         side.bias[:] = solution[:, k]
@@ -175,7 +175,7 @@ def _solve_block(
 
 def _rotated(matrix: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     out = padded_zeros(len(matrix), len(rotation))
-    times(matrix, rotation, out=out[:, : len(rotation)])
+    matmul(matrix, rotation, out=out[:, : len(rotation)])
     return out
 
 

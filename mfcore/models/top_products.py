@@ -8,7 +8,7 @@ import numpy as np
 from mfcore.data.lists import Eligible, Lists
 from mfcore.data.rows import Rows
 from mfcore.kernels import top
-from mfcore.kernels.dense import gram, times
+from mfcore.kernels.dense import gram, matmul
 from mfcore.kernels.shortlist import EMPTY
 from mfcore.threads import map_slices
 
@@ -114,7 +114,7 @@ def _bounding_vectors(factors: np.ndarray, directions: np.ndarray, last: np.ndar
     """Each row's position along the directions, the length of what those leave out, and `last`."""
     width = directions.shape[1]
     out = np.empty((len(factors), width + 2), np.float32)
-    leading = times(factors, directions, out=out[:, :width])
+    leading = matmul(factors, directions, out=out[:, :width])
     whole, kept = (np.einsum("ij,ij->i", part, part) for part in (factors, leading))
     out[:, width] = np.sqrt(np.maximum(whole - kept, 0) + 1e-4 * whole)  # With room for rounding.
     out[:, width + 1] = last
