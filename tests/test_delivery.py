@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
-from support import PASSWORD, post
+from support import PASSWORD, post, until
 
 import mfrec
 from mfcore.errors import DeliveryError
@@ -133,6 +133,12 @@ def test_a_deployment_tries_again_with_postgresql_as_source_too(shop, app, addre
     monkeypatch.setattr(delivery._Table, "fill", fill)
     monkeypatch.setattr("mfrec.server.tasks.RETRY_DELAYS", [0.1])
     assert flows.refresh()["status"] == "published" and not cuts and is_delivered(shop, app)
-    shown = str([post(prefect_server, f"/{kind}/filter") for kind in ("flow_runs", "task_runs", "artifacts")])
-    shown += str(post(prefect_server, "/logs/filter", sort="TIMESTAMP_DESC"))
-    assert without_password(address) in shown and PASSWORD not in shown
+
+    def shown(kind, **options):
+        return str(post(prefect_server, f"/{kind}/filter", **options))
+
+    def latest_logs():
+        return shown("logs", sort="TIMESTAMP_DESC")
+
+    until(lambda: f"Delivered to {without_password(address)}" in latest_logs(), 30)  # Logs are sent in batches.
+    assert PASSWORD not in latest_logs() + shown("flow_runs") + shown("task_runs") + shown("artifacts")

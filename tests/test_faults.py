@@ -174,7 +174,8 @@ def test_an_exception_just_after_the_swap(shop, monkeypatch):
 
 
 @pytest.mark.services
-def test_a_real_kill_on_either_side_of_the_commit(shop, prefect_server):
+def test_a_real_kill_on_either_side_of_the_commit(shop, prefect_server, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
     for owner, name, takes_effect in (("publish:Staged", "seal", False), ("transaction:Transaction", "commit", True)):
         killed = subprocess.run([sys.executable, "-c", KILL, f"mfcore.warehouse.{owner}", name, "update"])
         assert killed.returncode == -signal.SIGKILL and outcome(shop) == takes_effect
