@@ -17,10 +17,10 @@ from mfcore.data.ratings import Ratings
 from mfcore.data.split import Split, method_for_lists, split
 from mfcore.errors import InputError
 from mfcore.evaluation import order_choice
-from mfcore.evaluation.contest import Candidate, Contest, train_candidate
+from mfcore.evaluation.contest import Candidate, Contest, train_candidate, tune, worth_tuning
 from mfcore.evaluation.examples import Cut
 from mfcore.evaluation.list_quality import Outcomes
-from mfcore.evaluation.order_choice import Choice, choose_order, learn_order
+from mfcore.evaluation.order_choice import Choice, choose_order, learn_order, sampled
 from mfcore.models.interest import InterestModel, InterestTrainer
 from mfcore.ranking.recommender import Order, Recommender
 from mfcore.ranking.rules import Rules
@@ -77,7 +77,7 @@ def train(
 def _validate(dataset: Dataset, plan: Plan, lineup: Lineup, steps: Any, place: Place) -> Validation:
     sides = steps.run("Split", lambda _: _split_for_lists(dataset.ratings, plan))
     before = dataset.with_ratings(sides.train).under(dataset.norms.before(sides.train))
-    outcomes = Outcomes.of(before, sides.validation, plan.keep_seen, order_choice.MOST_USERS)
+    outcomes = sampled(Outcomes.of(before, sides.validation, plan.keep_seen, order_choice.MOST_USERS))
     can_judge = len(outcomes) >= order_choice.FEWEST_TO_JUDGE
     if not can_judge:
         steps.say("Too few users have both a history and a held-back pick, so the quality of the lists is unknown.")
@@ -89,6 +89,11 @@ def _validate(dataset: Dataset, plan: Plan, lineup: Lineup, steps: Any, place: P
         | {f"Train {trainer.name}": place(_fit_timed, trainer, before) for trainer in lineup.interests if can_judge}
     )
     candidates, timed_models = results[: len(lineup.raters)], results[len(lineup.raters) :]
+    if contenders := candidates and worth_tuning(candidates):
+        tuned = steps.run_together(
+            {f"Tune {each.trainer.name}": place(tune, each, rating_sides) for each in contenders}
+        )
+        candidates = [each for each in candidates if each not in contenders] + tuned
     for candidate in candidates:
         if candidate.failure:
             steps.say(f"{candidate.trainer.name} cannot win. {candidate.failure}")
@@ -152,7 +157,7 @@ def _learn_orders(cut: Cut, sides: Split, plan: Plan) -> tuple[Choice, Order, Or
         return choice, choice.order, None
     # Users come back to items, so another list, or a later update, may take the other view of `keep_seen`.
     recommender = replace(cut.recommender, rules=Rules(keep_seen=not plan.keep_seen))
-    outcomes = Outcomes.of(cut.before, sides.validation, not plan.keep_seen, order_choice.MOST_USERS // 4)
+    outcomes = sampled(Outcomes.of(cut.before, sides.validation, not plan.keep_seen, order_choice.MOST_USERS), 0.25)
     other = learn_order(Cut(recommender, cut.before, outcomes), plan.top_n, plan.options.seed)
     return (choice, other, choice.order) if plan.keep_seen else (choice, choice.order, other)
 

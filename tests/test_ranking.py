@@ -5,7 +5,20 @@ import polars as pl
 import pytest
 from support import all_predictions, dense, rmse
 
-from mfcore import ALS, Baseline, BayesianALS, FunkSVD, ImplicitALS, Popular, Ratings, Recommender, Rules, split
+from mfcore import (
+    ALS,
+    Baseline,
+    BayesianALS,
+    FunkSVD,
+    ImplicitALS,
+    Plan,
+    Popular,
+    Ratings,
+    Recommender,
+    Rules,
+    split,
+    train,
+)
 from mfcore.data.dataset import Dataset
 from mfcore.errors import TrainingError
 from mfcore.evaluation.contest import Contest, train_candidate
@@ -13,6 +26,7 @@ from mfcore.evaluation.list_quality import Outcomes
 from mfcore.evaluation.search import climb
 from mfcore.evaluation.soundness import audit_model
 from mfcore.ranking.tables import make_tables
+from mfcore.training_options import TrainingOptions
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +148,16 @@ def test_a_failed_candidate_cannot_win_and_a_near_tie_shows(ratings):
     assert board[2]["rmse_gap_se"] < board[2]["rmse_se"]
     with pytest.raises(TrainingError, match="No candidate is left"):
         Contest.judge(candidates[:1], floor)
+
+
+def test_on_large_data_only_a_candidate_within_reach_is_tuned(ratings, monkeypatch):
+    monkeypatch.setattr("mfcore.evaluation.contest.ALWAYS_TUNED", 0)
+
+    def notes(models):
+        _, scores = train(ratings, Plan(TrainingOptions(models=models, ranking="predicted_rating")))
+        return {row["model"]: row["note"] for row in scores["leaderboard"]}
+
+    assert notes("als,bayesian_als")["als"] == "too far behind to be tuned" and notes("als")["als"] == ""
 
 
 def test_fold_in_needs_no_note_of_what_was_trained_on(ratings, films):

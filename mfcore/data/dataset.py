@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mfcore.data.histories import Histories
+from mfcore.data.histories import LONGEST_HISTORY, Histories
 from mfcore.data.ids import Ids
 from mfcore.data.item_features import item_features
 from mfcore.data.norms import Norms
 from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
+
+LONG_HISTORY = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,16 @@ class Dataset:
     def histories(self) -> Histories:
         """Every user's latest items. They must be in this process's memory, so not in shards."""
         return Histories(self.ratings.by_user, self.events, self.norms).latest()
+
+    @cached_property
+    def has_long_histories(self) -> bool:
+        """Whether most picks are of users with many. Then nearly all items co-occur, and mere neighbours say little."""
+        lengths = np.minimum(self.picks.counts, LONGEST_HISTORY)
+        return bool(lengths[lengths > LONG_HISTORY].sum() > lengths.sum() / 2)
+
+    def share_of_most_picked(self, items: int) -> float:
+        """The share of all picks that so many of the most picked items have."""
+        return float(np.sort(self.picks.column_counts)[-items:].sum() / max(self.picks.size, 1))
 
     def item_features(self, columns: Sequence[str] = ()) -> Rows:
         """Each item's TF-IDF vector over these columns of the catalogue, or over all that describe it."""

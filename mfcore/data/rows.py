@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from mfcore.data.ids import UNKNOWN
-from mfcore.kernels.simd import lanes_of, padded
+from mfcore.kernels.simd import LANE, lanes_of, padded
 from mfcore.kernels.sparse import line_fits, multiply, pair_products, scatter, tally
 from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
 
@@ -227,7 +227,8 @@ class Rows:
         return lowest, highest
 
     def __matmul__(self, dense: np.ndarray) -> np.ndarray:
-        wide = padded(dense)
+        is_packed = dense.dtype == np.float32 and dense.flags.c_contiguous and not dense.shape[1] % LANE
+        wide = dense if is_packed and dense.size and dense.flags.writeable else padded(dense)
         out = np.empty((len(self), wide.shape[1]), np.float32)
         arrays = (self.indptr, self.indices, self.values, wide)
         map_rows(lambda start, stop: multiply(lanes_of(wide), start, stop, *arrays, out[start:stop]), self.indptr)

@@ -16,6 +16,8 @@ from mfcore.threads import Progress
 
 PENALTY_RATIO = 1.25
 USUAL_ATTEMPTS = 3
+# Past this many ratings, a penalty is searched only for a candidate within this ratio of the best RMSE.
+ALWAYS_TUNED, WITHIN_REACH = 500_000, 1.005
 ACTIVITY_BANDS = (0, 1, 5, 20, 100, 500)
 
 
@@ -29,6 +31,7 @@ class Candidate:
     strength: float = 1.0
     seconds: float = 0.0
     failure: str = ""
+    is_untuned: bool = False
 
     @property
     def rmse(self) -> float:
@@ -37,18 +40,39 @@ class Candidate:
     def refit(self, ratings: Ratings, progress: Progress | None = None) -> FactorModel:
         """Train again, with the penalty and the stopping point that validation chose."""
         assert self.model
-        return self.trainer.fit(ratings, strength=self.strength, stop_at=self.model.rounds, progress=progress)
+        stop_at = self.model.rounds if self.trainer.can_overfit else None
+        return self.trainer.fit(ratings, strength=self.strength, stop_at=stop_at, progress=progress)
 
 
 def train_candidate(trainer: RatingTrainer, split: Split, progress: Progress = lambda done: None) -> Candidate:
-    """Train on one side and judge on the other, with a search over an automatic penalty. A failure is a result."""
-    started, attempts = perf_counter(), 0
-    held = split.validation.rated()
+    """Train on one side and judge on the other. A failure is a result.
+
+    On small data the search over an automatic penalty follows at once. On large data it is left to `tune`.
+    """
+    untuned = Candidate(trainer)
+    return _search(untuned, split, progress, may_climb=len(split.train) <= ALWAYS_TUNED)
+
+
+def worth_tuning(candidates: list[Candidate]) -> list[Candidate]:
+    """Those whose search is still to come, and could change the winner or improve it."""
+    best = min(candidate.rmse for candidate in candidates)
+    return [each for each in candidates if each.is_untuned and each.rmse <= WITHIN_REACH * best < np.inf]
+
+
+def tune(candidate: Candidate, split: Split, progress: Progress = lambda done: None) -> Candidate:
+    return _search(candidate, split, progress, may_climb=True)
+
+
+def _search(start: Candidate, split: Split, progress: Progress, may_climb: bool) -> Candidate:
+    trainer, started, attempts = start.trainer, perf_counter(), 0
+    held, climbs = split.validation.rated(), may_climb and start.trainer.is_tunable
 
     def attempt(strength: float) -> Candidate:
         nonlocal attempts
         attempts += 1
-        planned = max(attempts, USUAL_ATTEMPTS) if trainer.is_tunable else 1
+        if strength == 1.0 and start.model:
+            return start
+        planned = max(attempts, USUAL_ATTEMPTS) if climbs else 1
         try:
             model = trainer.fit(
                 split.train, held, strength=strength, progress=lambda done: progress((attempts - 1 + done) / planned)
@@ -61,8 +85,8 @@ def train_candidate(trainer: RatingTrainer, split: Split, progress: Progress = l
         items = model.items.find(held.items.values)[held.by_user.indices]
         return Candidate(trainer, model, model.predict_rows(users, items) - held.values, strength)
 
-    best = climb(attempt, lambda candidate: candidate.rmse, PENALTY_RATIO) if trainer.is_tunable else attempt(1.0)
-    return replace(best, seconds=perf_counter() - started)
+    best = climb(attempt, lambda candidate: candidate.rmse, PENALTY_RATIO) if climbs else attempt(1.0)
+    return replace(best, seconds=start.seconds + perf_counter() - started, is_untuned=trainer.is_tunable and not climbs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +121,7 @@ class Contest:
         paired = np.square(candidate.errors) - np.square(self.winner.errors)
         error = standard_error(paired) / ((candidate.rmse + self.winner.rmse) or 1)
         notes = {"floor": candidate not in self.candidates, "near tie": not row["winner"] and abs(gap) <= 2 * error}
+        notes["too far behind to be tuned"] = candidate.is_untuned
         return row | {
             "rmse": candidate.rmse,
             "rmse_se": standard_error(np.square(candidate.errors)) / (2 * candidate.rmse or 1),
@@ -135,5 +160,5 @@ class Contest:
 
 
 def standard_error(values: np.ndarray) -> float:
-    """Of their mean."""
+    """The standard error of the values' mean."""
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0

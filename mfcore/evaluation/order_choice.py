@@ -8,14 +8,15 @@ import numpy as np
 from mfcore.data.histories import Histories
 from mfcore.data.lists import Eligible
 from mfcore.evaluation.examples import Cut
-from mfcore.evaluation.list_quality import Quality
+from mfcore.evaluation.list_quality import Outcomes, Quality
 from mfcore.models.scorers.popular import Popular
 from mfcore.ranking.blend import FLOORS, POPULAR, Blend
 from mfcore.ranking.candidates import map_blocks
 from mfcore.ranking.ranker import fit_ranker
 from mfcore.ranking.recommender import Order, Recommender
 
-MOST_USERS = 20_000
+# The order is learnt and judged on at most so many users, who have about so many held-back picks at most.
+MOST_USERS, MOST_PICKS = 20_000, 80_000
 # The users are dealt into three groups: for the published figures, for the choice of order, and for learning.
 JUDGED_SHARE, CHOOSING_SHARE, MOST_JUDGED = 0.4, 0.12, 3000
 # With fewer users, a figure would be chance, and a learnt order no better than the fixed one.
@@ -43,6 +44,13 @@ class Choice:
             {"model": name, "winner": name == self.name} | quality.beside(self.qualities["most_popular"])
             for name, quality in sorted(self.qualities.items(), key=lambda named: -named[1].ndcg)
         ]
+
+
+def sampled(outcomes: Outcomes, part: float = 1.0) -> Outcomes:
+    """As many users as there is need of, or this part of that."""
+    picks_per_user = outcomes.liked.size / max(len(outcomes), 1)
+    most = min(MOST_USERS, max(MOST_PICKS / max(picks_per_user, 1), MOST_USERS / 3))
+    return outcomes.take(np.sort(outcomes.users.shuffled()[: int(part * most)]))
 
 
 def choose_order(cut: Cut, n: int, seed: int) -> Choice:

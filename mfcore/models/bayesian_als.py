@@ -31,18 +31,22 @@ class BayesianALS(RatingTrainer):
     """
 
     name: ClassVar[str] = "bayesian_als"
+    can_overfit: ClassVar[bool] = False  # More draws only make the average better.
 
     factors: Factors = 31
     """The length of each draw's vectors: one less than a multiple of 8 is fastest. The model has twice as many."""
     sweeps: Count | Auto = "auto"
-    """The number of draws. "auto" falls from 100 to 40 as the data grows."""
+    """The draws. "auto" falls from 100 to 40 as the data grows, and is halved to validate large, dense data."""
 
-    def patience(self, problem: Problem) -> float:
-        return np.inf  # More draws only make the average better.
-
-    def sweep_count(self, rows: Rows) -> int:
+    def sweep_count(self, problem: Problem) -> int:
+        if self.sweeps != "auto":
+            return self.sweeps
+        rows = problem.centred.by_user
         work = len(rows.indices) + 40 * (len(rows) + rows.columns)
-        return int(np.clip(100 * (3e6 / work) ** 0.35, 40, 100)) if self.sweeps == "auto" else self.sweeps
+        sweeps = int(np.clip(100 * (3e6 / work) ** 0.35, 40, 100))
+        # Where rows have many ratings, later draws lower the error only a little. A large trial does without them.
+        is_large_and_dense = rows.size > max(500_000, 40 * (len(rows) + rows.columns))
+        return sweeps // 2 if problem.is_trial and is_large_and_dense else sweeps
 
     def rounds(self, problem: Problem) -> Iterator[State]:
         centred, random = problem.centred, problem.random
@@ -50,7 +54,7 @@ class BayesianALS(RatingTrainer):
         features = _features(*both_rows, random)
         sides = problem.random_sides(self.factors, 0.3)
         users, items = (_Chain(*parts, self.factors) for parts in zip(both_rows, sides, features, strict=True))
-        sweeps = self.sweep_count(centred.by_user)
+        sweeps = self.sweep_count(problem)
         burn_in = min(sweeps // 4, BURN_IN)
         average = _Average(2 * self.factors, both_rows)
         precision = 1.0

@@ -42,6 +42,7 @@ class Problem:
     # For each of its users and items, what fold-in later compares with. They cover unrated entries too.
     user_fingerprints: np.ndarray
     item_counts: np.ndarray
+    is_trial: bool = False  # Whether the model is trained to be validated.
 
     def random_sides(self, factors: int, size: float) -> tuple[Side, Side]:
         users, items = (
@@ -67,6 +68,7 @@ class RatingTrainer(Options):
 
     name: ClassVar[str]
     needs_times: ClassVar[bool] = False
+    can_overfit: ClassVar[bool] = True  # Whether more rounds can make it worse, so that it should stop early.
     takes_shards: ClassVar[bool] = False  # Whether it reads entries only through `Rows.gather` and `transform`.
 
     centring: Centring = "global"
@@ -108,7 +110,7 @@ class RatingTrainer(Options):
         `strength` and `stop_at` repeat what a search chose: the multiplier of the automatic penalty, and the round.
         """
         with thread_budget(), np.errstate(all="ignore"):
-            problem = self._problem(ratings, strength)
+            problem = replace(self._problem(ratings, strength), is_trial=validation is not None)
             error_of = None if validation is None else _watcher(problem.ratings, validation)
             history: list[Round] = []
             best, best_error = None, np.inf
@@ -119,7 +121,7 @@ class RatingTrainer(Options):
                 history.append(Round(number, state.loss * problem.centred.spread**2, error))
                 if progress:
                     progress(state.done)
-                if error is not None and (error < best_error or self.patience(problem) == np.inf):
+                if error is not None and (error < best_error or not self.can_overfit):
                     best, best_error = model, error
                 if number == stop_at or (best and number - best.rounds >= self.patience(problem)):
                     break

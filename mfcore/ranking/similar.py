@@ -6,6 +6,7 @@ import numpy as np
 
 from mfcore.data.dataset import Dataset
 from mfcore.data.histories import latest_entries
+from mfcore.data.ids import UNKNOWN
 from mfcore.data.lists import Eligible, Lists
 from mfcore.data.rows import Rows
 from mfcore.kernels import top
@@ -20,7 +21,7 @@ from mfcore.ranking.rules import returned
 from mfcore.threads import map_rows
 
 # By behaviour, neighbours come from the most picked items, so many that all pairs stay within this.
-MOST_PAIRS = 2_500_000_000
+MOST_PAIRS = 1_000_000_000
 # By text, they come from a sample of the items that share a common token, so that the pairs met stay within this.
 MOST_TOKEN_PAIRS = 300_000_000
 # Below this trust in an item's behaviour, the catalogue gives its reason.
@@ -54,12 +55,15 @@ def _nearest(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: int) 
 
 
 def _by_behaviour(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: int) -> Lists:
-    allowed = eligible.allowed.copy()
     most = max(MOST_PAIRS // len(items), n + int(eligible.barred.counts.max()))
-    allowed[np.argsort(-(likeness.counts + 1) * allowed, kind="stable")[most:]] = False
+    pool = np.sort(np.argsort(-(likeness.counts + 1) * eligible.allowed, kind="stable")[:most])
+    place_of = np.full(len(eligible.allowed), UNKNOWN)
+    place_of[pool] = np.arange(len(pool))
+    within_pool = Eligible(eligible.allowed[pool], eligible.barred.renumbered(place_of, len(pool)))
     # This breaks ties, so that an item of which nothing is known gets well-known neighbours.
-    nudge = likeness.trust * np.float32(1e-9)
-    return best_products(likeness.directions[items], likeness.trusted, nudge, Eligible(allowed, eligible.barred), n)
+    nudge = likeness.trust[pool] * np.float32(1e-9)
+    best = best_products(likeness.directions[items], likeness.trusted[pool], nudge, within_pool, n)
+    return Lists(np.append(pool, EMPTY).astype(np.int32)[best.items], best.scores)
 
 
 def _by_text(features: Rows, items: np.ndarray, eligible: Eligible, n: int) -> Lists:

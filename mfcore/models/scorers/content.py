@@ -8,7 +8,7 @@ from mfcore.data.dataset import Dataset
 from mfcore.data.histories import latest_entries
 from mfcore.data.rows import Rows
 from mfcore.models.interest import InterestTrainer
-from mfcore.models.scorers.links import NEIGHBOURS, LinkScorer, best_of_product
+from mfcore.models.scorers.links import LinkScorer, best_of_product, neighbour_count
 
 # A common word or category leads to a sample of its items, so that the cost does not grow with their square.
 MOST_ITEMS_PER_TOKEN = 2000
@@ -33,5 +33,7 @@ class Content(InterestTrainer):
         features, size = dataset.item_features(self.columns), len(dataset.items)
         items_of_tokens = latest_entries(features.transposed(), MOST_ITEMS_PER_TOKEN)
         scale = (dataset.picks.column_counts + 1.0) ** TIE_BREAKING_POWER
-        cosines = best_of_product(features, items_of_tokens, scale, NEIGHBOURS, Rows.identity(size)).to_rows(size)
+        cosines = best_of_product(features, items_of_tokens, scale, neighbour_count(size), Rows.identity(size)).to_rows(
+            size
+        )
         return LinkScorer({"cosine": cosines.with_values(cosines.values**2)})

@@ -17,12 +17,13 @@ from mfcore.kernels.sparse import add_cooccurrences
 from mfcore.kernels.top import PANEL, as_panels
 from mfcore.models.fold_in import columns_as_rows
 from mfcore.models.interest import InterestTrainer, Scorer, Signals, relative
+from mfcore.models.scorers.links import MOST_DENSE_ITEMS
 from mfcore.models.scorers.local_ease import activity_weights
 from mfcore.models.trainer import Auto, Positive
 from mfcore.threads import map_rows
 
-# With "auto", at most so many items are linked, and they must have this share of all picks.
-MOST_ITEMS, LEAST_REACH = 4000, 0.5
+# With "auto", the linked items must have this share of all picks.
+LEAST_REACH = 0.5
 # Each item's penalty also grows by this share of its own count, and a user's row counts less the longer it is.
 PENALTY_PER_PICK, ACTIVITY_POWER = 0.5, 0.25
 WEIGHTINGS = ("lately", "all", "liked", "recent")
@@ -87,13 +88,12 @@ class EASE(InterestTrainer):
     """How many of the most picked items are linked. "auto" grows with the data, up to 4,000."""
 
     def missing(self, dataset: Dataset) -> str:
-        counts = np.sort(dataset.picks.column_counts)
-        is_reached = self.items != "auto" or counts[-MOST_ITEMS:].sum() >= LEAST_REACH * counts.sum()
+        is_reached = self.items != "auto" or dataset.share_of_most_picked(MOST_DENSE_ITEMS) >= LEAST_REACH
         return "" if is_reached else "needs more of the picks among the most popular items"
 
     def learn(self, dataset: Dataset) -> DenseLinkScorer:
         picks = dataset.histories.picks
-        size = int(np.clip(8 * np.sqrt(picks.size), 1000, MOST_ITEMS)) if self.items == "auto" else self.items
+        size = int(np.clip(8 * np.sqrt(picks.size), 1000, MOST_DENSE_ITEMS)) if self.items == "auto" else self.items
         head = np.argsort(-picks.column_counts, kind="stable")[
             : min(size, max(np.count_nonzero(picks.column_counts), 1))
         ]

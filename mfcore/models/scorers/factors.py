@@ -18,7 +18,7 @@ from mfcore.models.scorers.vectors import products, unit
 from mfcore.models.top_products import ItemIndex
 
 # Factors propose among at most this many of the most picked items. They know little of the others.
-MOST_PROPOSABLE = 50_000
+MOST_PROPOSABLE = 45_000
 Solver = Callable[[Rows], np.ndarray]
 
 

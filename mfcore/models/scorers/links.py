@@ -12,7 +12,10 @@ from mfcore.kernels.simd import lanes_of
 from mfcore.models.interest import Scorer, Signals, relative
 from mfcore.threads import map_rows
 
-NEIGHBOURS = 200
+# Each item keeps so many links, and fewer where a table would otherwise pass this size.
+NEIGHBOURS, MOST_LINKS = 200, 10_000_000
+# Dense EASE links at most this many items. Other scorers run or rest by what it leaves out.
+MOST_DENSE_ITEMS = 4000
 # An item's links are estimated from its latest users, at most so many.
 MOST_USERS = 3000
 
@@ -41,6 +44,10 @@ class LinkScorer(Scorer):
         return {own: signals[own]} | signals
 
 
+def neighbour_count(items: int) -> int:
+    return int(np.clip(MOST_LINKS // items, 20, NEIGHBOURS))
+
+
 def follow_links(history: Rows, weightings: np.ndarray, count: int, links: Rows, candidates: np.ndarray) -> np.ndarray:
     """Scores (count, users, candidates), under each of the first `count` columns of weights for the history."""
     out = np.empty((count, *candidates.shape), np.float32)
@@ -57,7 +64,7 @@ def best_of_product(left: Rows, right: Rows, scale: np.ndarray, n: int, barred: 
     return best
 
 
-def cooccurrences(picks: Rows, user_weights: np.ndarray, scale: np.ndarray, n: int = NEIGHBOURS) -> Rows:
+def cooccurrences(picks: Rows, user_weights: np.ndarray, scale: np.ndarray, n: int) -> Rows:
     """The n largest entries in each row of X' diag(user_weights) X diag(scale), off the diagonal and best first."""
     by_item = picks.scaled(user_weights).transposed()
     sample = latest_entries(by_item, MOST_USERS)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mfcore.data.rows import Rows
-from mfcore.models.scorers.links import NEIGHBOURS, LinkScorer, best_of_product
+from mfcore.models.scorers.links import LinkScorer, best_of_product, neighbour_count
 
 # An item is new while it has at most this many users. So few say less about it than its description does.
 MOST_USERS_WHILE_NEW = 2
@@ -22,5 +22,7 @@ def new_item_scorer(alike: Rows, together: Rows | None, is_new: np.ndarray) -> L
     if together:
         closeness = resemblance.with_values(resemblance.values**1.5)
         shares = closeness.scaled(1 / (closeness.row_sums(closeness.values) + DOUBT))
-        links["borrowed"] = best_of_product(together, shares.transposed(), is_new, NEIGHBOURS).to_rows(len(is_new))
+        links["borrowed"] = best_of_product(
+            together, shares.transposed(), is_new, neighbour_count(len(is_new))
+        ).to_rows(len(is_new))
     return LinkScorer(links, "all")

@@ -11,7 +11,7 @@ from mfcore.data.lists import Lists
 from mfcore.data.rows import Rows
 from mfcore.kernels.links import best_transitions
 from mfcore.models.interest import InterestTrainer
-from mfcore.models.scorers.links import MOST_USERS, NEIGHBOURS, LinkScorer
+from mfcore.models.scorers.links import MOST_USERS, LinkScorer, neighbour_count
 from mfcore.threads import map_rows
 
 WINDOW = 20
@@ -64,7 +64,7 @@ class Transitions(InterestTrainer):
         source_scale = popularity**-SOURCE_POWER * occurrences.counts / np.maximum(sample.counts, 1)
 
         def links(weights: np.ndarray) -> Rows:
-            best = Lists.blank(size, NEIGHBOURS)
+            best = Lists.blank(size, neighbour_count(size))
             arguments = sample.arrays, items, places, weights.astype(np.float32), target_scale, best.scores, best.items
             map_rows(lambda start, stop: best_transitions(start, stop, *arguments), sample.indptr * 8, 200)
             return best.to_rows(size).scaled(source_scale)

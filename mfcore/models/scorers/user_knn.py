@@ -54,6 +54,9 @@ class UserKNN(InterestTrainer):
     name: ClassVar[str] = "user_knn"
     is_relearnt: ClassVar[bool] = True
 
+    def missing(self, dataset: Dataset) -> str:
+        return "needs shorter histories" if dataset.has_long_histories else ""
+
     def learn(self, dataset: Dataset) -> NeighbourScorer:
         picks = dataset.histories.latest(ITEMS_PER_USER).weighted("all")
         by_item = picks.transposed()
