@@ -2,7 +2,8 @@
 
     python benchmarks/accuracy.py RATINGS... [--seed 0] [--implicit] [--each] [--peers] [--fold-in]
 
---each also runs every model alone. --peers also runs the peers, whose settings are picked on the held-out ratings.
+--each also runs every rating model alone, and every scorer with only those that a run always adds.
+--peers also runs the peers, whose settings are picked on the held-out ratings.
 --fold-in scores a fifth of the users twice: trained on, and only folded in by an update.
 """
 
@@ -18,9 +19,12 @@ import polars as pl
 import scipy.linalg
 
 import mfrec
-from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
+from mfcore.models.catalogue import RATING_TRAINERS
 from mfcore.sql import query_frame
 from mfcore.warehouse.workspace import Workspace
+
+# The split has no times and no items file. Any other scorer would be left out, and its row would show a stand-in.
+UNTIMED_SCORERS = ("ease", "local_ease", "implicit_als", "cooccurrence", "user_knn", "popular", "plsa", "lda")
 
 
 def score_run(train, test, implicit, later=None, **settings):
@@ -92,9 +96,9 @@ def main():
     arguments = parser.parse_args()
     runs = {"mfrec, defaults": {}}
     if arguments.each:
-        names = [name for name in RATING_TRAINERS if name != "time_svdpp"]
+        names = [] if arguments.implicit else [name for name, kind in RATING_TRAINERS.items() if not kind.needs_times]
         runs |= {name: {"models": name, "ranking": "predicted_rating"} for name in names}
-        runs |= {name: {"models": "als", "interest_models": name} for name in INTEREST_TRAINERS}
+        runs |= {name: {"models": "als", "interest_models": name} for name in UNTIMED_SCORERS}
     print("| Data | Model | RMSE | NDCG@10 |\n|---|---|---|---|")
     for path in arguments.ratings:
         sides = (*holdout.read_split(path, arguments.seed, arguments.implicit), arguments.implicit)

@@ -1,11 +1,13 @@
 """mfrec beside the fastest peers, in one run, with the quality of each result next to its time.
 
-    python benchmarks/peers.py [--libmf LIBRARY] [--ml-1m RATINGS] [--ml-100k RATINGS]
+    python benchmarks/peers.py [JOB...] [--libmf LIBRARY] [--shape RATINGS USERS ITEMS] [--factors N...]
 
+The jobs are funk_svd, als and top_n, on generated ratings. --ml-1m and --ml-100k each add a row on real ones.
 Times start from arrays of ids in memory, leave out compilation, and are the best of three (of one, for slow peers).
 """
 
 import argparse
+from functools import partial
 from time import perf_counter
 
 import holdout
@@ -15,7 +17,8 @@ import peer_models as peer
 from mfcore import ALS, BayesianALS, FunkSVD, Ratings, SVDpp, thread_budget
 from mfcore.data.sample import synthetic
 
-RATINGS, USERS, ITEMS, FACTORS, REGULARIZATION = 8_500_000, 70_000, 10_700, 64, 0.05
+JOBS = ("funk_svd", "als", "top_n")
+REGULARIZATION = 0.05
 EQUAL_RMSE = 0.002
 
 
@@ -53,46 +56,75 @@ def compare_lists(trainer, train):
     # Rounding may swap two items whose scores agree to six digits.
     same = np.mean(model.items.find(lists["item_id"]) == their_lists.ravel())
     report(
-        f"Top-10, factors of {trainer.name}", "implicit", theirs, ours, "exact", f"{same:.3%} the same", same > 0.999
+        f"Top-10, {trainer.factors} factors of {trainer.name}",
+        "implicit",
+        theirs,
+        ours,
+        "exact",
+        f"{same:.3%} the same",
+        same > 0.999,
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--libmf", help="LIBMF's shared library, built with AVX")
-    parser.add_argument("--ml-1m", help="the ratings file of MovieLens 1M, for myFM")
-    parser.add_argument("--ml-100k", help="the ratings file of MovieLens 100K, for Surprise")
-    arguments = parser.parse_args()
-    data = synthetic(RATINGS * 10 // 9, USERS, ITEMS)
-    train, test = [column[:RATINGS] for column in data], [column[RATINGS:] for column in data]
-    funk = FunkSVD(factors=FACTORS, epochs=20, regularization=REGULARIZATION)
-    als = ALS(factors=FACTORS, iterations=10, regularization=REGULARIZATION, tolerance=0)
-
-    print("| Job | Peer | Peer's time | mfrec's time | Ratio |\n|---|---|---|---|---|")
-    if arguments.libmf:
-        compare(
-            "Funk-SVD, 20 epochs",
-            "LIBMF",
-            lambda: peer.fit_libmf(train, arguments.libmf, FACTORS, 20, REGULARIZATION),
-            funk,
-            train,
-            test,
-        )
-    else:
-        print("| Funk-SVD, 20 epochs | LIBMF | not measured | | |")
-    settings = {"k": FACTORS, "niter": 10, "lambda_": REGULARIZATION, "scale_lam": True}
-    compare("ALS, 10 iterations", "cmfrec", lambda: peer.fit_cmfrec(train, **settings), als, train, test)
-    for trainer in (funk, als):
-        compare_lists(trainer, train)
-    for job, name, path, fit, trainer in (
-        ("Bayesian, ml-1m", "myFM", arguments.ml_1m, peer.fit_myfm, BayesianALS()),
-        ("SVD++, ml-100k", "Surprise", arguments.ml_100k, lambda data: peer.fit_surprise(data, "SVDpp"), SVDpp()),
-    ):
-        if path:
-            real, held, _ = holdout.numbered(*holdout.read_split(path))
-            compare(job, name, lambda fit=fit, real=real: fit(real), trainer, real, held, repeats=1)
+def compare_kernels(jobs, factors, train, test, library):
+    funk = FunkSVD(factors=factors, epochs=20, regularization=REGULARIZATION)
+    als = ALS(factors=factors, iterations=10, regularization=REGULARIZATION, tolerance=0)
+    if "funk_svd" in jobs:
+        job = f"Funk-SVD, 20 epochs, {factors} factors"
+        if library:
+            compare(
+                job, "LIBMF", partial(peer.fit_libmf, train, library, factors, 20, REGULARIZATION), funk, train, test
+            )
         else:
-            print(f"| {job} | {name} | not measured | | |")
+            print(f"| {job} | LIBMF | not measured: pass --libmf | | |")
+    if "als" in jobs:
+        fit = partial(peer.fit_cmfrec, train, k=factors, niter=10, lambda_=REGULARIZATION, scale_lam=True)
+        compare(f"ALS, 10 iterations, {factors} factors", "cmfrec", fit, als, train, test)
+    if "top_n" in jobs:
+        for trainer in (funk, als):
+            compare_lists(trainer, train)
+
+
+def compare_on_file(path, job, name, fit_peer, trainer):
+    train, test, _ = holdout.numbered(*holdout.read_split(path))
+    compare(job, name, partial(fit_peer, train), trainer, train, test, repeats=1)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", default=JOBS)
+    parser.add_argument(
+        "--shape", nargs=3, type=int, default=(8_500_000, 70_000, 10_700), metavar=("RATINGS", "USERS", "ITEMS")
+    )
+    parser.add_argument("--factors", nargs="+", type=int, default=[64], metavar="N")
+    parser.add_argument("--libmf", metavar="LIBRARY", help="LIBMF's shared library, built with AVX")
+    parser.add_argument("--ml-1m", metavar="RATINGS", help="the ratings file of MovieLens 1M, for myFM")
+    parser.add_argument("--ml-100k", metavar="RATINGS", help="the ratings file of MovieLens 100K, for Surprise")
+    arguments = parser.parse_args()
+    if unknown := [job for job in arguments.jobs if job not in JOBS]:
+        parser.error(f"There is no job {unknown[0]}. The jobs are {', '.join(JOBS)}.")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    ratings, users, items = arguments.shape
+    data = synthetic(ratings * 10 // 9, users, items)
+    cut = min(ratings, round(0.9 * len(data[0])))  # A dense shape gives fewer distinct pairs than were asked for.
+    train = [column[:cut] for column in data]
+    # The peers have no row for an id above those that they trained on.
+    is_known = (data[0][cut:] <= train[0].max()) & (data[1][cut:] <= train[1].max())
+    test = [column[cut:][is_known] for column in data]
+
+    print(f"{cut:,} ratings, {users:,} users and {items:,} items\n")
+    print("| Job | Peer | Peer's time | mfrec's time | Ratio |\n|---|---|---|---|---|")
+    for factors in arguments.factors:
+        compare_kernels(arguments.jobs, factors, train, test, arguments.libmf)
+    if arguments.ml_1m:
+        compare_on_file(arguments.ml_1m, "Bayesian, ml-1m", "myFM", peer.fit_myfm, BayesianALS())
+    if arguments.ml_100k:
+        fit = partial(peer.fit_surprise, name="SVDpp")
+        compare_on_file(arguments.ml_100k, "SVD++, ml-100k", "Surprise", fit, SVDpp())
 
 
 if __name__ == "__main__":

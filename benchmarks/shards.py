@@ -7,14 +7,12 @@ An iteration's traffic is what crossed loopback in a run of 6 iterations less on
 
 import argparse
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import psutil
 from distributed import Client, LocalCluster
-from features import apart, mfrec, peak_kilobytes, write_csv
-
-from mfrec.server import Server
+from measuring import apart, heading, peak_kilobytes, whole_run
+from workload import Shape, write_ratings
 
 SETTINGS = """models = ["als"]
 ranking = "predicted_rating"
@@ -27,7 +25,7 @@ def sent():
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def measure(folder, workers, shards, environment):
+def measure(folder, workers, shards):
     traffic = []
     with (
         LocalCluster(n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0") as cluster,
@@ -37,25 +35,23 @@ def measure(folder, workers, shards, environment):
             (folder / "mfrec.toml").write_text(SETTINGS.format(iterations))
             before, name = sent(), f"Driver, {workers} workers, {iterations} iterations"
             words = "--config", folder / "mfrec.toml", "--dask", cluster.scheduler_address, "--shards", shards
-            mfrec(
-                name, "run", folder / "ratings.csv", "--dir", folder / f"{workers}-{iterations}", *words, **environment
-            )
+            whole_run(name, folder / "ratings.csv", "--dir", folder / f"{workers}-{iterations}", *words)
             traffic.append(sent() - before)
         peak = max(client.run(peak_kilobytes).values()) / 2**20
     megabytes = (traffic[1] - traffic[0]) / 8 / 2**20  # A run trains twice: to validate, and on all the ratings.
-    print(f"| Largest worker of {workers}; {megabytes:.0f} MB an iteration | | {peak:.1f} GB |", flush=True)
+    print(f"| Largest worker of {workers}; {megabytes:.0f} MB an iteration | | {peak:.1f} GB | |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=int, default=40, help="of ratings, with 4,800 users for each")
+    parser.add_argument("--millions", type=float, default=40, help="of ratings, with 4,800 users for each")
     millions = parser.parse_args().millions
-    print("| Process | Time | Peak memory |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as home, closing(Server(Path(home, "prefect"))) as server:
-        apart(write_csv, (millions * 1_000_000, millions * 4800, 17_700), Path(home, "ratings.csv"))
-        server.wait()
+    shape = Shape(round(millions * 1_000_000), round(millions * 4800), 17_700)
+    heading("Process")
+    with tempfile.TemporaryDirectory() as home:
+        apart(write_ratings, shape, Path(home, "ratings.csv"))
         for workers in (1, 2, 4):
-            measure(Path(home), workers, max(4, millions // 5), server.environment)
+            measure(Path(home), workers, max(4, int(millions // 5)))
 
 
 if __name__ == "__main__":
