@@ -22,6 +22,7 @@ ENOUGH_RATINGS = 100
 
 
 def audit_data(new: DataSummary, old: DataSummary) -> list[str]:
+    """Check that the data has not collapsed, nor changed its rating scale, since an earlier training."""
     faults = [
         f"The {count.replace('_', ' ')} fell from {getattr(old, count):,} to {getattr(new, count):,}."
         for count in ("ratings", "users", "items", "catalogue_items")
@@ -49,7 +50,8 @@ def audit_fit(trained: FactorModel, folded: FactorModel, sample: pl.DataFrame, s
             continue
         errors = model.predict(rows["user_id"], rows["item_id"]) - rows["rating"].to_numpy()
         rmse = float(np.sqrt(np.mean(errors**2)))
-        if _has_risen(rated, {"rmse": rmse, "rmse_se": rmse / np.sqrt(2 * len(rows))}):
+        standard_error = rmse / np.sqrt(2 * len(rows))
+        if _has_risen(old=rated, new={"rmse": rmse, "rmse_se": standard_error}):
             return [f"The model's RMSE is {rmse:.4f} on today's ratings, and was {rated['rmse']:.4f} in validation."]
     return []
 

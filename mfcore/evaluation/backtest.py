@@ -29,7 +29,7 @@ MOST_DATES = 50
 
 @dataclass(frozen=True)
 class Period:
-    """In seconds since 1970. The lists are made at the start, and stay as they are until the end."""
+    """A span in seconds since 1970. The lists are made at its start, and stay as they are until its end."""
 
     start: float
     end: float
@@ -65,13 +65,14 @@ def choose_periods(dataset: Dataset, count: int, days: float = 0) -> list[Period
             f"{count} periods of {length / DAY:g} days leave too little to train on, as nearly all the events fall "
             f"within {(end - earliest) / DAY:,.1f} days. Lower --dates or --days."
         )
-    return [Period(*ends) for ends in pairwise(end - back * length for back in range(count, -1, -1))]
+    edges = [end - back * length for back in range(count, -1, -1)]
+    return [Period(start, stop) for start, stop in pairwise(edges)]
 
 
 def try_period(
     dataset: Dataset, period: Period, plan: Plan, rules: Rules, progress: Progress = lambda done: None
 ) -> Trial:
-    """A whole training, with its own validation, on nothing later than the period's start."""
+    """Do a whole training on nothing later than the period's start, and judge its lists by the period's events."""
     dataset = dataset.with_whole_catalogue()
     before, later = dataset.as_of(period.start), dataset.after(period.start, period.end)
     outcomes = Outcomes.of(before, later.ratings, rules.keep_seen, MOST_USERS)
@@ -79,13 +80,17 @@ def try_period(
         return Trial(period, Quality.unknown(), {})
     recommender, _ = train(before, plan)
     progress(0.9)
-    lists = replace(recommender, rules=rules).top_n(before.reindexed(outcomes.users, before.items), plan.top_n)
+    judged_users = before.reindexed(outcomes.users, before.items)
+    lists = replace(recommender, rules=rules).top_n(judged_users, plan.top_n)
     floors = judge_floors(popularity(recommender, before), rules, before, outcomes, plan.top_n)
     return Trial(period, outcomes.judge_frame(lists, plan.top_n), floors)
 
 
 def beside_best_floor(trials: Sequence[Trial]) -> list[Comparison]:
-    """One floor for all the dates. Taking the best at each date would credit the floors with their luck."""
+    """Compare each trial with the floor that did best over all of them.
+
+    Taking the best at each date would credit the floors with their luck.
+    """
     judged = [trial for trial in trials if trial.floors]
     if not judged:
         raise InputError("No user has both a history and a later pick in any period. Raise --days.")

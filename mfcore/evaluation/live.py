@@ -25,12 +25,15 @@ def arrivals(before: Ratings, now: Ratings) -> Ratings:
     """
     old, new = before.by_user, now.by_user
     users = new.row_of_entries()
+    old_values = old.at(users, new.indices)
     if now.implicit:
-        new = new.with_values(new.values - old.at(users, new.indices))
+        new = new.with_values(new.values - old_values)
         has_arrived = new.values > 0
     else:
-        has_arrived = ~old.holds(users, new.indices) | (abs(new.values - old.at(users, new.indices)) > 0)
-        has_arrived |= np.isnan(old.at(users, new.indices)) & ~np.isnan(new.values)  # It was seen, and now is rated.
+        is_new_pair = ~old.holds(users, new.indices)
+        has_changed = abs(new.values - old_values) > 0  # Unlike !=, this is false for the NaN of an unrated pair.
+        is_newly_rated = np.isnan(old_values) & ~np.isnan(new.values)
+        has_arrived = is_new_pair | has_changed | is_newly_rated
     if old.times is not None and new.times is not None:
         _, latest = old.row_extremes(old.times)
         has_arrived &= ~(new.times < latest[users])
@@ -45,7 +48,7 @@ def popularity(recommender: Recommender, dataset: Dataset) -> InterestModel:
 def judge_floors(
     popular: InterestModel, rules: Rules, before: Dataset, outcomes: Outcomes, n: int
 ) -> dict[str, Quality]:
-    """The floors under these rules. `popular` is from when the lists were made, so that no floor sees its answers."""
+    """Judge the floors under these rules. `popular` dates from the lists, so that no floor sees its answers."""
     cut = Cut(Recommender(interest=popular, rules=rules), before, outcomes)
     if before.ratings.implicit:
         cut = replace(cut, recommender=replace(cut.recommender, interest=[popular, Repeats().fit(cut.histories)]))

@@ -35,7 +35,8 @@ class ALS(PenalisedTrainer):
         previous = np.inf
         for sweep in range(1, self.iterations + 1):
             solve(centred.by_user, users, items, penalty, steps)
-            loss = solve(centred.by_item, items, users, penalty, steps).sum(dtype=np.float64) / len(problem.ratings)
+            item_losses = solve(centred.by_item, items, users, penalty, steps)
+            loss = item_losses.sum(dtype=np.float64) / len(problem.ratings)
             yield State(users, items, self.factors, float(loss), sweep / self.iterations)
             if abs(previous - loss) < self.tolerance * loss:
                 return

@@ -38,9 +38,8 @@ class GradientTrainer(PenalisedTrainer):
     def steps(self, problem: Problem) -> Iterator[tuple[np.float32, float]]:
         """Each epoch's step, and the share of the epochs that is done after it."""
         epochs = self.epoch_limit(problem)
-        return (
-            (np.float32(self.learning_rate * (1 - epoch / epochs)), (epoch + 1) / epochs) for epoch in range(epochs)
-        )
+        for epoch in range(epochs):
+            yield np.float32(self.learning_rate * (1 - epoch / epochs)), (epoch + 1) / epochs
 
     def is_close_enough(self, problem: Problem, loss: float) -> bool:
         return loss * problem.centred.spread**2 <= self.loss_threshold
@@ -59,18 +58,23 @@ class FunkSVD(GradientTrainer):
     def rounds(self, problem: Problem) -> Iterator[State]:
         rows, penalty = problem.centred.by_user, self.penalty(problem)
         users, items = problem.random_sides(self.factors, 0.1)
-        tables = scalars(penalty, rows.counts), scalars(penalty, rows.column_counts)
+        tables = scalar_table(penalty, rows.counts), scalar_table(penalty, rows.column_counts)
         users.bias, items.bias = (table[:, sgd.BIAS] for table in tables)
         grid = Grid(rows, problem.random)
         for step, done in self.steps(problem):
-            loss = grid.epoch(users, items, tables, step, np.float32(0 if penalty.bias_constant == HELD else step))
+            loss = grid.epoch(users, items, tables, step, bias_step(penalty, step))
             yield State(users, items, self.factors, loss, done)
             if self.is_close_enough(problem, loss):
                 return
 
 
-def scalars(penalty: Penalty, counts: np.ndarray) -> np.ndarray:
-    """Each row's bias, at 0, and the share of its penalties that each of its ratings bears."""
+def bias_step(penalty: Penalty, step: np.float32) -> np.float32:
+    """The biases take the same step as the factors, unless the model has none."""
+    return np.float32(0 if penalty.bias_constant == HELD else step)
+
+
+def scalar_table(penalty: Penalty, counts: np.ndarray) -> np.ndarray:
+    """A table with each row's bias, at 0, and the share of its penalties that each of its ratings bears."""
     table = np.zeros((len(counts), 4), np.float32)
     table[:, sgd.FACTOR_PENALTY] = penalty.per_rating + penalty.constant / counts
     table[:, sgd.BIAS_PENALTY] = penalty.bias_per_rating + penalty.bias_constant / counts
@@ -82,11 +86,14 @@ class Grid:
 
     def __init__(self, rows: Rows, random: np.random.Generator) -> None:
         self.rows, self.random = rows, random
-        self.size = int(np.clip(2 * round(np.sqrt(len(rows.indices) / RATINGS_PER_CELL) / 2), 2, 32))
+        ideal_size = np.sqrt(len(rows.indices) / RATINGS_PER_CELL)
+        self.size = int(np.clip(2 * round(ideal_size / 2), 2, 32))  # An even number of blocks on each side.
         item_edges = balanced_edges(np.append(0, rows.column_counts.cumsum()), self.size)
+        # For each item block and user, where that block starts among the user's ratings.
         self.cuts = np.empty((self.size + 1, len(rows)), np.int64)
         map_rows(lambda *span: sgd.cut_rows(*span, rows.indptr, rows.indices, item_edges, self.cuts), rows.indptr)
-        self.user_blocks = np.split(np.arange(len(rows), dtype=np.uint32), balanced_edges(rows.indptr, self.size)[1:-1])
+        user_edges = balanced_edges(rows.indptr, self.size)
+        self.user_blocks = np.split(np.arange(len(rows), dtype=np.uint32), user_edges[1:-1])
 
     def epoch(self, users: Side, items: Side, scalars: tuple[np.ndarray, np.ndarray], *rates: np.float32) -> float:
         """Visit every diagonal once, in an order that the seed alone decides. Returns the mean squared error."""
@@ -94,8 +101,11 @@ class Grid:
         shared = (rows.indices, rows.values, users.factors, scalars[0], items.factors, scalars[1], *rates)
 
         def descend(cell: tuple[int, int]) -> float:
-            return sgd.descend(lanes, self.user_blocks[cell[0]], self.cuts[cell[1]], self.cuts[cell[1] + 1], *shared)
+            user_block, item_block = cell
+            starts, stops = self.cuts[item_block], self.cuts[item_block + 1]
+            return sgd.descend(lanes, self.user_blocks[user_block], starts, stops, *shared)
 
         blocks = np.arange(self.size)
         diagonals = (enumerate(np.roll(blocks, shift).tolist()) for shift in self.random.permutation(blocks))
-        return float(np.sum([parallel_map(descend, cells) for cells in diagonals])) / len(rows.indices)
+        squared_errors = [parallel_map(descend, cells) for cells in diagonals]
+        return float(np.sum(squared_errors)) / len(rows.indices)

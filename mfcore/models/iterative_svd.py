@@ -33,10 +33,12 @@ class IterativeSVD(SVD):
         previous = np.inf
         for number in range(1, self.iterations + 1):
             errors = centred.by_user.residuals(left, right)
-            yield (state := state_of(left, right, errors, number / self.iterations))
+            state = state_of(left, right, errors, number / self.iterations)
+            yield state
             if previous - state.loss < self.tolerance * state.loss or number == self.iterations:
                 return
             previous = state.loss
+            # The filled matrix is errors + left @ right.T. Find a basis of its product with `right`, and project on it.
             basis = errors @ right + matmul(left, gram(right))
             basis = matmul(basis, whitener(gram(basis)))
             projected = centred.by_item.residuals(right, left) @ basis + matmul(right, gram(left, basis))

@@ -36,11 +36,10 @@ class Orthogonal(PenalisedTrainer):
         for _ in range(BASELINE_SWEEPS // 2):  # With all factors at 0, only the biases move.
             solve(centred.by_item, items, users, penalty, 1)
             solve(centred.by_user, users, items, penalty, 1)
-        by_user, by_item = (
-            without_biases(rows, own.bias, other.bias)
-            for rows, own, other in ((centred.by_user, users, items), (centred.by_item, items, users))
-        )
-        steps = self.steps if self.steps != "auto" else 200 if len(problem.ratings) < SMALL_PROBLEM else 12
+        by_user = without_biases(centred.by_user, users.bias, items.bias)
+        by_item = without_biases(centred.by_item, items.bias, users.bias)
+        usual_steps = 200 if len(problem.ratings) < SMALL_PROBLEM else 12
+        steps = usual_steps if self.steps == "auto" else self.steps
         for k in range(self.factors):
             if k < min(len(by_user), len(by_item)):
                 q = _projected(problem.random.normal(0, 1, len(by_item)), np.ones(len(by_item)), items.factors[:, :k])
@@ -48,7 +47,8 @@ class Orthogonal(PenalisedTrainer):
                     p = _step(by_user, q, penalty, users.factors[:, :k])
                     q = _step(by_item, p, penalty, items.factors[:, :k])
                 users.factors[:, k], items.factors[:, k] = p, q
-                by_user, by_item = by_user.residuals(p[:, None], q[:, None]), by_item.residuals(q[:, None], p[:, None])
+                by_user = by_user.residuals(p[:, None], q[:, None])
+                by_item = by_item.residuals(q[:, None], p[:, None])
             yield State(users, items, self.factors, mean_square(by_user), (k + 1) / self.factors)
 
 

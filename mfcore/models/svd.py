@@ -38,6 +38,7 @@ class SVD(RatingTrainer):
         yield state_of(left, right, rows.residuals(left, right), 1.0)
 
     def truncated(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """The user and item factors whose product is the truncated SVD."""
         by_user, by_item = problem.centred.by_user, problem.centred.by_item
         shape, rank = (len(by_user), len(by_item)), self.rank(problem)
         if min(shape) <= rank or not by_user.values.any():
@@ -45,12 +46,21 @@ class SVD(RatingTrainer):
             identity = np.eye(min(shape), min(*shape, rank), dtype=np.float32)
             left, right = (by_user @ identity, identity) if shape[1] <= shape[0] else (identity, by_item @ identity)
             return principal_factors(left, right, rank)
-        forward, backward = (lambda x, rows=rows: rows @ x.reshape(len(x), -1) for rows in (by_user, by_item))
-        matrix = LinearOperator(shape, forward, backward, forward, np.float32, backward)
-        u, strengths, vt = svds(matrix, rank, tol=1e-3, rng=problem.random)
-        return principal_factors(u * strengths, vt.T, rank)
+
+        def forward(vectors: np.ndarray) -> np.ndarray:
+            return by_user @ vectors.reshape(len(vectors), -1)
+
+        def backward(vectors: np.ndarray) -> np.ndarray:
+            return by_item @ vectors.reshape(len(vectors), -1)
+
+        matrix = LinearOperator(
+            shape, matvec=forward, rmatvec=backward, matmat=forward, rmatmat=backward, dtype=np.float32
+        )
+        u, singular_values, vt = svds(matrix, rank, tol=1e-3, rng=problem.random)
+        return principal_factors(u * singular_values, vt.T, rank)
 
 
 def state_of(left: np.ndarray, right: np.ndarray, residuals: Rows, done: float) -> State:
     users, items = (Side(factors, np.zeros(len(factors), np.float32)) for factors in (left, right))
-    return State(users, items, left.shape[1], float(np.square(residuals.values).mean(dtype=np.float64)), done)
+    loss = float(np.square(residuals.values).mean(dtype=np.float64))
+    return State(users, items, left.shape[1], loss, done)

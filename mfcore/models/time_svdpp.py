@@ -25,4 +25,5 @@ class TimeSVDpp(SVDpp):
         t = np.nan_to_num((2 * times - first - last) / ((last - first) or 1)).clip(-1, 1)
         away = t - np.repeat(rows.row_sums(t) / rows.counts, rows.counts)
         s = (np.sign(away) * np.sqrt(np.abs(away))).astype(np.float32)
-        return Clock(s, t.astype(np.float32), np.maximum.reduceat(s, rows.indptr[:-1]), float(t.max()))
+        users_last = np.maximum.reduceat(s, rows.indptr[:-1])
+        return Clock(of_user=s, of_item=t.astype(np.float32), users_last=users_last, latest=float(t.max()))

@@ -32,10 +32,11 @@ class Caps:
     def closed(self, listed: Rows, columns: np.ndarray) -> np.ndarray:
         """A mask (lists, columns) of those of these items that a full group keeps out of each list."""
         groups = self.groups.to_scipy()
-        used = listed.with_values(np.ones(listed.size)).to_scipy() @ groups
-        used.data = (used.data >= self.limits[used.indices]).astype(np.float32)
-        used.eliminate_zeros()
-        return (used @ groups[columns].T).toarray() > 0
+        counts = listed.with_values(np.ones(listed.size)).to_scipy() @ groups
+        is_full = counts.copy()
+        is_full.data = (counts.data >= self.limits[counts.indices]).astype(np.float32)
+        is_full.eliminate_zeros()
+        return (is_full @ groups[columns].T).toarray() > 0
 
 
 def check_columns(max_per: Mapping[str, int], catalogue: pl.DataFrame | None) -> None:

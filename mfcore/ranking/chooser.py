@@ -23,6 +23,8 @@ _NO_LIMIT = np.empty(0, np.int64)
 
 @dataclass(frozen=True, eq=False)
 class Chooser:
+    """Extends lists in place, each from its pool: the candidates that `rank` gives for its row, best first."""
+
     rank: Rank
     eligible: Eligible
     caps: Caps
@@ -59,19 +61,24 @@ class Chooser:
         if self.within is not None:
             yield from self._open_pools(rows, allowed, depth, self.empty_lists(1))
             return
-        for start in range(0, len(rows), size := MOST_CELLS // depth):
+        size = MOST_CELLS // depth
+        for start in range(0, len(rows), size):
             block = rows[start : start + size]
-            yield block, self.rank(block, Eligible(allowed, _taken(self.eligible.barred, block)), depth)
+            yield block, self.rank(block, Eligible(allowed, _rows_of(self.eligible.barred, block)), depth)
 
     def choose(self, lists: Lists, rows: np.ndarray, pool: Lists, length: int, room: np.ndarray = _NO_LIMIT) -> None:
-        """Extend these rows' lists from their candidates. With `room` for each item, earlier rows choose first."""
+        """Extend these rows' lists from their candidates.
+
+        `room` says how many more lists each item may join, and is counted down. With it, earlier rows choose first.
+        """
         candidates, scores = np.ascontiguousarray(pool.items, np.int32), np.ascontiguousarray(pool.scores, np.float32)
         rules = self.caps.groups.arrays, self.caps.limits, room, self.likeness.traits, float(self.variety)
 
         def choose(part: slice) -> None:
             kernels.choose(rows[part], (candidates[part], scores[part]), (lists.items, lists.scores), length, *rules)
 
-        map_slices(choose, len(rows), len(rows) + 1 if len(room) else ROWS_PER_JOB)
+        rows_per_job = len(rows) + 1 if len(room) else ROWS_PER_JOB  # Rows that share room must choose in turn.
+        map_slices(choose, len(rows), rows_per_job)
 
     def _open_pools(
         self, rows: np.ndarray, allowed: np.ndarray, depth: int, lists: Lists
@@ -79,7 +86,7 @@ class Chooser:
         """As `pools`, with no candidate that could not join the row's list as it stands."""
         if not len(rows):
             return
-        within = None if self.within is None else _taken(self.within, rows)
+        within = None if self.within is None else _rows_of(self.within, rows)
         if within is not None:
             allowed = allowed & (within.column_counts > 0)
         columns = np.flatnonzero(allowed)
@@ -89,7 +96,7 @@ class Chooser:
             return
 
         listed = Lists(lists.items[rows], lists.scores[rows]).to_rows(len(allowed))
-        is_open = ~(_mask(listed, allowed) | _mask(_taken(self.eligible.barred, rows), allowed))
+        is_open = ~(_mask(listed, allowed) | _mask(_rows_of(self.eligible.barred, rows), allowed))
         if listed.size:
             is_open &= ~self.caps.closed(listed, columns)
         if within is not None:
@@ -103,10 +110,11 @@ class Chooser:
 
 
 def short_rows(lists: Lists, length: int) -> np.ndarray:
+    """The rows whose lists hold fewer than `length` items."""
     return np.flatnonzero(lists.items[:, length - 1] == EMPTY)
 
 
-def _taken(matrix: Rows, rows: np.ndarray) -> Rows:
+def _rows_of(matrix: Rows, rows: np.ndarray) -> Rows:
     return matrix.take(rows).collected()
 
 

@@ -1,5 +1,6 @@
 """Which items are new, and how the places that are kept for them are shared out."""
 
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,16 +37,16 @@ def new_items(recommender: "Recommender", dataset: Dataset) -> np.ndarray:
 def place_new_items(chooser: Chooser, lists: Lists, slots: int, is_new: np.ndarray) -> None:
     """Fill the first places of empty lists. Each new item gets an equal audience, of the users whom it suits best."""
     share = max(1, len(lists.items) * slots // int(is_new.sum()))
-    room = np.where(is_new, share, 0)
+    room = np.where(is_new, share, 0)  # How many more lists each item may join.
     _offer(chooser, lists, slots, short_rows(lists, slots), room > 0, room)
 
-    # Some items were among nobody's candidates. They are dealt into hands so small that a user ranks a whole one.
+    # Some items were among nobody's candidates. They are split into batches so small that a user ranks a whole one.
     rows, left = short_rows(lists, slots), np.flatnonzero(room)
-    hands = min(len(rows), -(-len(left) // (slots + SPARE_CHOICES)))
-    for hand in range(hands):
-        is_in_hand = np.zeros_like(is_new)
-        is_in_hand[left[hand::hands]] = True
-        _offer(chooser, lists, slots, rows[hand::hands], is_in_hand, room)
+    batches = min(len(rows), ceil(len(left) / (slots + SPARE_CHOICES)))
+    for batch in range(batches):
+        is_in_batch = np.zeros_like(is_new)
+        is_in_batch[left[batch::batches]] = True
+        _offer(chooser, lists, slots, rows[batch::batches], is_in_batch, room)
 
     # The shares seldom come out even, and a user's own rules may bar what was left.
     room[is_new] += share
@@ -70,5 +71,6 @@ def _preferences(pool: Lists, item_count: int) -> np.ndarray:
     scores = np.where(is_filled, pool.scores, 0).astype(np.float64)
     scores -= scores.sum(axis=1, keepdims=True) / is_filled.sum(axis=1, keepdims=True).clip(1)
     items = pool.items[is_filled]
-    usual = np.bincount(items, scores[is_filled], item_count) / (np.bincount(items, None, item_count) + PRIOR_USERS)
-    return np.where(is_filled, scores - usual[pool.items], -np.inf)
+    totals = np.bincount(items, weights=scores[is_filled], minlength=item_count)
+    item_means = totals / (np.bincount(items, minlength=item_count) + PRIOR_USERS)
+    return np.where(is_filled, scores - item_means[pool.items], -np.inf)

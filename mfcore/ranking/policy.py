@@ -36,11 +36,11 @@ def apply(
         return recommender.lists(dataset, n, eligible=eligible)
 
     chooser = Chooser(
-        partial(_rank, recommender, dataset),
-        eligible,
-        Caps.of(rules.max_per, rules.catalogue_for(dataset), dataset.items),
-        likeness or _likeness(recommender, dataset),
-        rules.variety,
+        rank=partial(_rank, recommender, dataset),
+        eligible=eligible,
+        caps=Caps.of(rules.max_per, rules.catalogue_for(dataset), dataset.items),
+        likeness=likeness or _likeness(recommender, dataset),
+        variety=rules.variety,
         within=dataset.seen() if rules.only_seen else None,
     )
     lists = chooser.empty_lists(n)
@@ -50,13 +50,15 @@ def apply(
         place_new_items(chooser, lists, min(rules.new_slots, length), is_new)
     new_counts = (lists.items != EMPTY).sum(axis=1, keepdims=True)
     chooser.fill(lists, length, eligible.allowed)
-    turns = np.where(lists.items == EMPTY, 2, np.arange(length) < new_counts)
-    lists = lists.reordered(np.argsort(turns, axis=1, kind="stable"))
+    holds_new_item = np.arange(length) < new_counts
+    sections = np.where(lists.items == EMPTY, 2, holds_new_item)  # Known items are 0, new ones 1, and empty places 2.
+    lists = lists.reordered(np.argsort(sections, axis=1, kind="stable"))
     # Sorting by score must give this order, so an item that was pushed down gets no more than the one above it.
     return Lists(lists.items, np.minimum.accumulate(lists.scores, axis=1))
 
 
 def _rank(recommender: "Recommender", dataset: Dataset, rows: np.ndarray, eligible: Eligible, n: int) -> Lists:
+    """Rank the eligible items for the users in these rows."""
     if len(rows) < len(dataset.users):
         theirs = dataset.ratings.reindexed(dataset.users[rows], dataset.items)
         dataset = dataset.with_ratings(theirs.collected())

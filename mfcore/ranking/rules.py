@@ -16,7 +16,11 @@ from mfcore.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """The first four narrow the items before ranking, in `eligible`. The policy applies the others."""
+    """What one list may hold.
+
+    `block`, `allow`, `exclude` and `keep_seen` narrow the items before ranking, in `eligible`.
+    The policy applies the rest.
+    """
 
     block: Any = ()  # Item ids that are never listed.
     allow: Any = None  # If given, the only item ids that are listed.
@@ -35,7 +39,7 @@ class Rules:
             object.__setattr__(self, "keep_seen", True)
 
     def allowed(self, items: Ids) -> np.ndarray:
-        """A mask of the items."""
+        """A mask of the items that `allow` and `block` let through."""
         mask = np.full(len(items) + 1, self.allow is None)  # UNKNOWN lands on the spare last place.
         if self.allow is not None:
             mask[items.find(self.allow)] = True
@@ -86,6 +90,7 @@ def _returned(events: Rows) -> Rows:
     is_negative = events.values < 0
     if not is_negative.any():
         return Rows.empty(len(events), events.columns)
+    # A pair's events lie together, so each pair is reduced from its first event on.
     is_first = np.diff(events.indices, prepend=events.columns) != 0
     is_first[events.indptr[:-1][events.counts > 0]] = True
     starts = np.flatnonzero(is_first)
@@ -94,13 +99,15 @@ def _returned(events: Rows) -> Rows:
         last_return = np.fmax.reduceat(np.where(is_negative, events.times, np.nan), starts)
         last_purchase = np.fmax.reduceat(np.where(events.values > 0, events.times, np.nan), starts)
         is_undone |= last_return >= last_purchase
-    is_first[starts] = is_undone & np.logical_or.reduceat(is_negative, starts)
-    return events.select(is_first)
+    is_returned = np.zeros_like(is_first)
+    is_returned[starts] = is_undone & np.logical_or.reduceat(is_negative, starts)
+    return events.select(is_returned)
 
 
 def union(one: Rows, other: Rows) -> Rows:
-    """The places of both. The values mean nothing, and a place may come twice."""
+    """A matrix with the entries of both. Its values mean nothing, and an entry may come twice."""
     if not other.size:
         return one
-    rows, columns = np.append(one.row_of_entries(), other.row_of_entries()), np.append(one.indices, other.indices)
+    rows = np.append(one.row_of_entries(), other.row_of_entries())
+    columns = np.append(one.indices, other.indices)
     return Rows.sorted(rows, columns, np.ones(len(rows), np.float32), None, (len(one), one.columns))

@@ -33,7 +33,7 @@ MOST_ENTRIES = 100_000_000
 
 
 def make_tables(recommender: Recommender, dataset: Dataset, lists: Plans | int) -> Tables:
-    """The recommender has been trained on this data, or has had it folded in.
+    """Make the published tables, from a recommender that was trained on this data or has had it folded in.
 
     A number for `lists` stands for one list of that length, under the recommender's own rules.
     """
@@ -42,13 +42,13 @@ def make_tables(recommender: Recommender, dataset: Dataset, lists: Plans | int) 
     recommender = replace(recommender.aligned(dataset), rules=plans[MAIN].rules)
     # Even where lists go by predicted rating, someone with no history gets what is popular and liked.
     popular = recommender if recommender.models else replace(recommender, interest=Popular().fit(dataset))
-    nobody = dataset.with_ratings(Ratings(Ids(pl.Series([""])), dataset.items, Rows.empty(1, len(dataset.items))))
+    unknown_user = _unknown_user(dataset)
     likeness = Likeness.of(recommender, dataset)
 
     personal = _personal_frames(recommender, popular, dataset, plans, likeness)
     fallbacks = {
-        name: popular.frame(fallback, nobody.users).drop("user_id")
-        for name, fallback in _all_lists(popular, nobody, plans, likeness).items()
+        name: popular.frame(fallback, unknown_user.users).drop("user_id")
+        for name, fallback in _all_lists(popular, unknown_user, plans, likeness).items()
     }
     pairs = dataset.ratings.by_user
     user_factors, item_factors = _factors(recommender, dataset)
@@ -59,15 +59,21 @@ def make_tables(recommender: Recommender, dataset: Dataset, lists: Plans | int) 
         "popular_items": fallbacks[MAIN],
         "list_fallbacks": _named(fallbacks),
         "list_rules": _list_rules(plans, dataset.items),
-        **_item_tables(popular, nobody, plans[MAIN].n, likeness),
-        "users": _side("user_id", dataset.users, pairs.counts, biases[0], user_factors),
-        "items": _side("item_id", dataset.items, pairs.column_counts, biases[1], item_factors),
+        **_item_tables(popular, unknown_user, plans[MAIN].n, likeness),
+        "users": _factor_table("user_id", dataset.users, pairs.counts, biases[0], user_factors),
+        "items": _factor_table("item_id", dataset.items, pairs.column_counts, biases[1], item_factors),
         "factor_items": _factor_ends(user_factors, item_factors, dataset.ratings),
     }
 
 
+def _unknown_user(dataset: Dataset) -> Dataset:
+    """The same items with one user, who has no history. That user's lists are the fallbacks."""
+    no_events = Rows.empty(1, len(dataset.items))
+    return dataset.with_ratings(Ratings(Ids(pl.Series([""])), dataset.items, no_events))
+
+
 def listed_data(dataset: Dataset, plans: Plans) -> Dataset:
-    """With a row for everyone who gets lists, and a column for every item of the catalogue."""
+    """The data with a row for everyone who gets lists, and a column for every item of the catalogue."""
     # An unknown user with exclusions cannot share the fallback, so they get an empty row, and their own lists.
     excluded = [plan.rules.exclude["user_id"] for plan in plans.values() if plan.rules.exclude is not None]
     dataset = dataset.with_whole_catalogue()
@@ -102,24 +108,25 @@ def _personal_frames(
 ) -> Tables:
     """Each list of all users, with reasons."""
     made = _all_lists(recommender, dataset, plans, likeness)
-    if popular is not recommender and len(strangers := np.flatnonzero(dataset.ratings.by_user.counts == 0)):
+    strangers = np.flatnonzero(dataset.ratings.by_user.counts == 0)
+    if popular is not recommender and len(strangers):
         no_histories = dataset.reindexed(dataset.users[strangers], dataset.items)
         for name, theirs in _all_lists(popular, no_histories, plans, likeness).items():
             made[name].items[strangers], made[name].scores[strangers] = theirs.items, theirs.scores
     liked, frames = liked_items(dataset), {}
     for name, lists in made.items():
         is_shown = Rules(block=plans[name].rules.block).allowed(dataset.items)
-        rows = pl.Series(reasons(likeness, liked, is_shown, lists)[lists.entries()]).replace(EMPTY, None)
-        frames[name] = recommender.frame(lists, dataset.users).with_columns(
-            because_item_id=dataset.items.values.gather(rows)
-        )
+        reason_rows = reasons(likeness, liked, is_shown, lists)[lists.entries()]
+        reason_ids = dataset.items.values.gather(pl.Series(reason_rows).replace(EMPTY, None))
+        frames[name] = recommender.frame(lists, dataset.users).with_columns(because_item_id=reason_ids)
     return frames
 
 
 def _named(frames: Tables) -> pl.DataFrame:
     """All but the main list, as one table."""
     labelled = {name: frame.with_columns(list=pl.lit(name)) for name, frame in frames.items()}
-    return pl.concat([labelled.pop(MAIN).clear(), *labelled.values()])
+    empty = labelled.pop(MAIN).clear()  # It gives the columns where there is no named list.
+    return pl.concat([empty, *labelled.values()])
 
 
 def _list_rules(plans: Plans, items: Ids) -> pl.DataFrame:
@@ -131,10 +138,11 @@ def _list_rules(plans: Plans, items: Ids) -> pl.DataFrame:
     return pl.DataFrame(rows, schema_overrides={"variety": pl.Float64})
 
 
-def _item_tables(recommender: Recommender, nobody: Dataset, n: int, likeness: Likeness) -> Tables:
+def _item_tables(recommender: Recommender, unknown_user: Dataset, n: int, likeness: Likeness) -> Tables:
     """Similar items, and what visitors' lists are made from. Both follow the main list's rules."""
-    rules, items = recommender.rules, nobody.items
-    allowed, caps = rules.allowed(items), Caps.of(rules.max_per, rules.catalogue_for(nobody), items)
+    rules, items = recommender.rules, unknown_user.items
+    allowed = rules.allowed(items)
+    caps = Caps.of(rules.max_per, rules.catalogue_for(unknown_user), items)
     neighbours = nearest(likeness, allowed, max(n, link_count(len(items))))
     if rules.max_per or rules.variety:
         similar = varied_nearest(likeness, allowed, n, caps, rules.variety)
@@ -144,12 +152,12 @@ def _item_tables(recommender: Recommender, nobody: Dataset, n: int, likeness: Li
     return {
         "similar_items": similar.to_frame(items, items).drop("predicted_rating").rename(names),
         "visitor_links": visitor_links(recommender, neighbours, likeness),
-        "visitor_items": visitor_items(recommender, nobody, caps),
+        "visitor_items": visitor_items(recommender, unknown_user, caps),
     }
 
 
 def _factors(recommender: Recommender, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the rating model or, with no ratings, those of an interest model."""
+    """The users' and items' factors: the rating model's or, with no ratings, an interest model's."""
     if rating := recommender.rating:
         return rating.user_factors, rating.item_factors
     if scorer := recommender.factor_scorer:
@@ -157,7 +165,9 @@ def _factors(recommender: Recommender, dataset: Dataset) -> tuple[np.ndarray, np
     return np.zeros((len(dataset.users), 0), np.float32), np.zeros((len(dataset.items), 0), np.float32)
 
 
-def _side(name: str, ids: Ids, counts: np.ndarray, bias: np.ndarray | None, factors: np.ndarray) -> pl.DataFrame:
+def _factor_table(
+    name: str, ids: Ids, counts: np.ndarray, bias: np.ndarray | None, factors: np.ndarray
+) -> pl.DataFrame:
     vectors = np.ascontiguousarray(factors) if factors.shape[1] else np.zeros((len(ids), 1), np.float32)
     return pl.DataFrame({name: ids.values, "rating_count": counts}).with_columns(
         bias=pl.lit(None, pl.Float32) if bias is None else bias, factors=pl.Series(vectors).arr.to_list()

@@ -28,7 +28,10 @@ def link_count(items: int) -> int:
 
 
 def visitor_links(recommender: Recommender, neighbours: Lists, likeness: Likeness) -> pl.DataFrame:
-    """A link weighs more the more alike its items are, and the better the one that it leads to sells now."""
+    """Link each item to its neighbours.
+
+    A link weighs more the more alike its items are, and the better the one that it leads to sells now.
+    """
     items, popularity = recommender.items, recommender.models[POPULAR].scorer
     assert isinstance(popularity, PopularityScorer)
     demand = popularity.bestsellers / max(popularity.bestsellers.max(), 1e-9) + LEAST_DEMAND
@@ -41,17 +44,17 @@ def visitor_links(recommender: Recommender, neighbours: Lists, likeness: Likenes
     return pl.DataFrame(links).with_columns(redundancy=redundancy)
 
 
-def visitor_items(recommender: Recommender, nobody: Dataset, caps: Caps) -> pl.DataFrame:
-    """`nobody` is one user with no history."""
-    rules, items = recommender.rules, nobody.items
-    is_new = new_items(recommender, nobody) if rules.new_slots else np.zeros(len(items), bool)
+def visitor_items(recommender: Recommender, unknown_user: Dataset, caps: Caps) -> pl.DataFrame:
+    """Each allowed item, with its place among the bestsellers and the groups of `max_per` that it is in."""
+    rules, items = recommender.rules, unknown_user.items
+    is_new = new_items(recommender, unknown_user) if rules.new_slots else np.zeros(len(items), bool)
     plain = replace(rules, only_seen=False, max_per={}, variety=0, new_slots=0)
     # All bestsellers may be of one brand. Those under looser caps bring in other groups, with some to spare.
-    spread = replace(plain, max_per={column: 3 * limit for column, limit in rules.max_per.items()})
-    fillers = [plain, spread] if rules.max_per else [plain]
+    loose = replace(plain, max_per={column: 3 * limit for column, limit in rules.max_per.items()})
+    fallback_rules = [plain, loose] if rules.max_per else [plain]
     if is_new.any():
-        fillers.append(replace(spread, allow=items.values.filter(is_new)))
-    ranked = [policy.apply(replace(recommender, rules=each), nobody, FALLBACK_ITEMS) for each in fillers]
+        fallback_rules.append(replace(loose, allow=items.values.filter(is_new)))
+    ranked = [policy.apply(replace(recommender, rules=each), unknown_user, FALLBACK_ITEMS) for each in fallback_rules]
     order = pl.Series("row", np.concatenate([lists.items[lists.entries()] for lists in ranked]), pl.Int64)
     fallback = order.unique(maintain_order=True).to_frame().with_row_index("fallback_rank", 1)
 

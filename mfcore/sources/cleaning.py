@@ -42,7 +42,7 @@ class Check(NamedTuple):
 
 
 def clean(source: Source, settings: SourceSettings, take: Callable[[pl.DataFrame], None]) -> Cleaned:
-    """Give the events to `take` piece by piece, as user_id, item_id, type_id, value and time."""
+    """Read a source, and give its events to `take` piece by piece, as user_id, item_id, type_id, value and time."""
     reader = open_source(source, hints_for(settings))
     if reader.head.rows.is_empty():
         return Cleaned()
@@ -52,17 +52,20 @@ def clean(source: Source, settings: SourceSettings, take: Callable[[pl.DataFrame
     cleaned, sample = Cleaned(columns=columns), None
     for piece in reader.pieces(names):
         table = sample.followed_by(piece) if sample else piece
-        is_wanted = where.keeps(table) & (table.lines >= piece.lines[0])
+        is_in_piece = table.lines >= piece.lines[0]
+        is_wanted = where.keeps(table) & is_in_piece
         events, rejects = _clean_piece(table, is_wanted, columns, settings)
         sample = sample or _sample_of(piece)
         is_future = (events["time"] > latest_time()).fill_null(False)
-        take(events.with_columns(events["time"].set(is_future | is_placeholder(events["time"]), None)))
+        known_times = events["time"].set(is_future | is_placeholder(events["time"]), None)
+        take(events.with_columns(known_times))
         cleaned.rejects = pl.concat([cleaned.rejects, rejects])
         cleaned.row_count += len(piece.rows)
         cleaned.event_count += len(events)
         cleaned.filtered += len(piece.rows) - len(events) - len(rejects)
         cleaned.future_times += int(is_future.sum())
-        cleaned.ends_mid_line, cleaned.ends_rejected = piece.ends_mid_line, piece.lines[-1] in rejects["line"]
+        cleaned.ends_mid_line = piece.ends_mid_line
+        cleaned.ends_rejected = piece.lines[-1] in rejects["line"]
         if len(cleaned.rejects) > REJECTS_BEFORE_GIVING_UP:
             check_rejects({source.name: cleaned}, settings.max_rejected)
     return cleaned
@@ -87,30 +90,34 @@ def _clean_piece(
     is_bad = table.faults.is_not_null()
     for check in checks:
         is_bad |= check.fails
-    at = (is_wanted & is_bad).arg_true()
-    reasons = table.faults[at]
+    rejected = (is_wanted & is_bad).arg_true()
+    reasons = table.faults[rejected]
     for check in checks:
-        reasons = reasons.scatter((reasons.is_null() & check.fails[at]).arg_true(), check.reason)
+        is_first_failure = reasons.is_null() & check.fails[rejected]
+        reasons = reasons.scatter(is_first_failure.arg_true(), check.reason)
     # In a row that did not split properly, the user column may hold anything.
-    is_misaligned = table.faults[at].is_not_null() | items[at].is_null()
-    rejects = pl.DataFrame([table.lines[at], reasons, users[at].scatter(is_misaligned.arg_true(), None)], _REJECTS)
+    is_misaligned = table.faults[rejected].is_not_null() | items[rejected].is_null()
+    sure_users = users[rejected].scatter(is_misaligned.arg_true(), None)
+    rejects = pl.DataFrame([table.lines[rejected], reasons, sure_users], _REJECTS)
     return events.filter(is_wanted & ~is_bad), rejects
 
 
-def _distinct(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _factorise(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A column's distinct cells, and each row's place among them. Ids repeat, so each is worked on once."""
     if column.dtype.is_integer():
         cells = column.unique().drop_nulls()
         return cells, column.replace_strict(cells, pl.int_range(len(cells), dtype=pl.UInt32, eager=True))
     text = column if column.dtype == pl.String else as_text(column)
-    coded = text.to_frame().lazy().select(pl.first().cast(pl.Categorical(pl.Categories.random()))).collect().to_series()
+    own_categories = pl.Categorical(pl.Categories.random())  # So that the codes count from 0.
+    coded = text.to_frame().lazy().select(pl.first().cast(own_categories)).collect().to_series()
     places = coded.to_physical()
     count = places.to_frame().select(pl.first().max() + 1).item() or 0
-    return pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(coded.dtype).cast(pl.String), places
+    codes = pl.int_range(count, dtype=pl.UInt32, eager=True)
+    return codes.cat.to(coded.dtype).cast(pl.String), places
 
 
 def _read_ids(table: Table, name: str, role: str) -> tuple[pl.Series, list[Check]]:
-    cells, places = _distinct(table.rows[name])
+    cells, places = _factorise(table.rows[name])
     ids = as_ids(cells).cast(pl.Categorical).gather(places)
     checks = [Check(ids.is_null(), f"no {role} id in {name}")]
     if (rounded := is_rounded(cells)).any():
@@ -122,7 +129,7 @@ def _read_ids(table: Table, name: str, role: str) -> tuple[pl.Series, list[Check
 def _read_types(table: Table, name: str | None) -> pl.Series:
     if not name:
         return pl.repeat(None, len(table.rows), dtype=pl.Categorical, eager=True)
-    cells, places = _distinct(table.rows[name])
+    cells, places = _factorise(table.rows[name])
     return as_ids(cells).str.to_lowercase().cast(pl.Categorical).gather(places)
 
 
@@ -142,9 +149,9 @@ def _read_values(table: Table, columns: Columns, settings: SourceSettings) -> tu
     is_unrated = pl.repeat(False, len(cells), eager=True)
     if settings.unrated:
         markers = as_numbers(pl.Series(settings.unrated)).cast(pl.Float32).drop_nulls()
-        is_unrated = values.is_in(markers.implode()).fill_null(False) | as_text(cells).fill_null("").is_in(
-            settings.unrated
-        )
+        is_number_marker = values.is_in(markers.implode()).fill_null(False)
+        is_text_marker = as_text(cells).fill_null("").is_in(settings.unrated)
+        is_unrated = is_number_marker | is_text_marker
     if columns.event and values.has_nulls():  # Only some types of event have a quantity.
         is_unrated |= is_blank(cells)
     checks = [Check(~is_unrated & ~values.is_finite().fill_null(False), f"{name} is not a finite number")]

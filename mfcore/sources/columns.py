@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.names import ITEM, USER, plain, usual
+from mfcore.sources.names import ITEM, USER, names_for_role, normalised
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Table
 from mfcore.sources.text import UNDECODED
@@ -15,14 +15,14 @@ from mfcore.sources.values import as_numbers, as_text
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}([ T,]|$))|\b{_MONTH}[- ](\d\d?\w*,? )?\d{{2,4}}\b"
-_YEAR_1995 = 788_918_400_000
+_YEAR_1995 = 788_918_400_000  # In milliseconds since 1970.
 _NOT_EVENT_TIME = "birth|^dob$|born|releas|publi|premier|launch|signup|signedup|regist|join|since|expir|export|^year"
 _NOT_NUMERIC_TIME = (
     "(id|no|nr|num|number|code|key|phone|zip|isbn|ean|upc|price|amount|total|size|bytes|revenue|budget)$"
 )
 _USUAL_EVENT_TYPES = "(?i)view|click|cart|purchase|^(buy|order|play|like)"
 _ROLES = "user", "item", "rating", "time", "event"
-Roles = dict[str, str | None]
+Roles = dict[str, str | None]  # The column that has been found for each role.
 
 
 class Columns(NamedTuple):
@@ -48,12 +48,12 @@ def _legible(name: object) -> str:
 
 
 def _may_be_id(name: str) -> bool:
-    """Such names stay out of messages, as a table may have a column for each user."""
+    """Whether a column's name must stay out of messages. A table may have a column for each user."""
     return bool(re.search(r"[\d@]", name))
 
 
 def refuse(table: Table, problem: str, advice: str) -> NoReturn:
-    """Stop with a list of the columns."""
+    """Raise an InputError that also lists the table's columns."""
     names = table.rows.columns
     listed = ", ".join(
         f"{number} (not shown)" if _may_be_id(name) else f"{number} {_legible(name)!r}"
@@ -65,7 +65,7 @@ def refuse(table: Table, problem: str, advice: str) -> NoReturn:
     raise InputError(f"{table.name}: {problem}. {columns}. {advice}.")
 
 
-def pick(table: Table, given: str, role: str, option: str) -> str | None:
+def find_column(table: Table, given: str, role: str, option: str) -> str | None:
     """The column that was asked for, or else the one with a usual name."""
     names = table.rows.columns
     if given in names:
@@ -74,15 +74,20 @@ def pick(table: Table, given: str, role: str, option: str) -> str | None:
         return None
     if given.isdecimal() and 1 <= int(given) <= len(names):
         return names[int(given) - 1]
-    matches = [name for name in names if plain(name) == plain(given)] if given else usual(names, role)
+    matches = (
+        [name for name in names if normalised(name) == normalised(given)] if given else names_for_role(names, role)
+    )
     if given and not matches:
         has_other_encoding = UNDECODED in "".join(names)
-        advice = f"Give {option} a name, or a position from 1" + ". Check the encoding too" * has_other_encoding
+        advice = f"Give {option} a name, or a position from 1"
+        if has_other_encoding:
+            advice += ". Check the encoding too"
         refuse(table, f"there is no column {given!r}", advice)
-    return _only(table, matches, role, option)
+    return _single_match(table, matches, role, option)
 
 
-def _only(table: Table, matches: list[str], role: str, option: str) -> str | None:
+def _single_match(table: Table, matches: list[str], role: str, option: str) -> str | None:
+    """The one match, or None. Several are an error."""
     if len(matches) > 1:
         labels = [
             f"column {table.rows.columns.index(name) + 1}" if _may_be_id(name) else repr(name) for name in matches
@@ -96,7 +101,7 @@ def filled_columns(table: Table) -> list[str]:
     head = table.rows.head(HEAD_ROWS)
     names = [name for name in head.columns if not re.fullmatch(r"column\d+", name) or as_text(head[name]).count()]
     is_index = table.has_header and names[:1] in (["column1"], ["Unnamed: 0"]) and names[1:2] != ["column2"]
-    return names[is_index:]
+    return names[1:] if is_index else names
 
 
 def choose_columns(table: Table, settings: SourceSettings) -> Columns:
@@ -123,17 +128,21 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
 
 
 def _by_name(table: Table, given: dict[str, str], implicit: bool) -> Roles:
-    found: Roles = {role: pick(table, text, role, f"--{role}-column") if text else None for role, text in given.items()}
+    """The columns that the options name, and for the other roles those with a usual name."""
+    found: Roles = dict.fromkeys(given)
+    for role, text in given.items():
+        if text:
+            found[role] = find_column(table, text, role, f"--{role}-column")
     taken = set(found.values())
     for role in ("user", "item", "rating", "time"):
         if not given[role]:
-            name = pick(table, "", "weight", "--rating-column") if role == "rating" and implicit else None
-            name = name or pick(table, "", role, f"--{role}-column")
+            name = find_column(table, "", "weight", "--rating-column") if role == "rating" and implicit else None
+            name = name or find_column(table, "", role, f"--{role}-column")
             found[role] = None if name in taken else name
     return found
 
 
-def _spare(table: Table, found: Roles) -> list[str]:
+def _unassigned(table: Table, found: Roles) -> list[str]:
     return [name for name in filled_columns(table) if name not in found.values()]
 
 
@@ -142,42 +151,44 @@ def _find_times(table: Table, found: Roles) -> str | None:
     names = filled_columns(table)
     ids_by_position = [] if found["user"] and found["item"] else names[:2]
     matches = []
-    for name in _spare(table, found):
-        if name in ids_by_position or re.search(_NOT_EVENT_TIME, plain(name)):
+    for name in _unassigned(table, found):
+        if name in ids_by_position or re.search(_NOT_EVENT_TIME, normalised(name)):
             continue
         cells = table.rows[name].head(HEAD_ROWS)
-        may_be_numeric = not re.search(_NOT_NUMERIC_TIME, plain(name))
+        may_be_numeric = not re.search(_NOT_NUMERIC_TIME, normalised(name))
         is_numeric_time = _looks_like_times(cells) if len(names) <= 4 else _are_recent_times(cells)
         if _looks_like_dates(cells) or (may_be_numeric and is_numeric_time):
             matches.append(name)
-    return _only(table, matches, "time", "--time-column, which also takes none")
+    return _single_match(table, matches, "time", "--time-column, which also takes none")
 
 
 def _find_event_types(table: Table, found: Roles) -> str | None:
     """The column with a usual name for event types, if its cells are a few words or codes."""
-    spare, head = _spare(table, found), table.rows.head(HEAD_ROWS)
+    spare, head = _unassigned(table, found), table.rows.head(HEAD_ROWS)
     vague = [
-        name for name in spare if plain(name) == "type" and as_text(head[name]).str.contains(_USUAL_EVENT_TYPES).any()
+        name
+        for name in spare
+        if normalised(name) == "type" and as_text(head[name]).str.contains(_USUAL_EVENT_TYPES).any()
     ]
     matches = []
-    for name in usual(spare, "event") or vague:
+    for name in names_for_role(spare, "event") or vague:
         cells = as_text(head[name])
         is_words = as_numbers(cells).count() <= cells.count() / 2
-        if cells.n_unique() <= 30 and (is_words or plain(name).endswith("type")):
+        if cells.n_unique() <= 30 and (is_words or normalised(name).endswith("type")):
             matches.append(name)
-    return _only(table, matches, "event type", "--event-column, which also takes none")
+    return _single_match(table, matches, "event type", "--event-column, which also takes none")
 
 
 def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
+    """Take the first column as the user and the second as the item, where no name has settled them."""
     is_plain = len(core) <= 3 and all(found[role] in (None, name) for role, name in zip(_ROLES, core, strict=False))
     ids: Roles = {}
     for role, name, own_words, other_words in zip(_ROLES, [*core, "", ""], (USER, ITEM), (ITEM, USER), strict=False):
         if found[role]:
             continue
-        is_other_id = plain(name) in ("id", "index") or (
-            re.search(other_words, plain(name)) and not re.search(own_words, plain(name))
-        )
-        is_free = is_plain and name in _spare(table, found)
+        names_other_role = re.search(other_words, normalised(name)) and not re.search(own_words, normalised(name))
+        is_other_id = normalised(name) in ("id", "index") or names_other_role
+        is_free = is_plain and name in _unassigned(table, found)
         if not is_free or is_other_id or _looks_like_dates(table.rows[name].head(HEAD_ROWS)):
             advice = "Choose with --user-column, --item-column and --rating-column"
             refuse(table, f"it is not clear which column holds the {role}", advice)
@@ -189,15 +200,15 @@ def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
 
 
 def _value_by_position(table: Table, found: Roles, core: list[str], implicit: bool) -> str | None:
+    """Take the third column as the rating or weight, if it holds numbers and its name says nothing else."""
     head = table.rows.head(HEAD_ROWS)
-    others = [name for name in _spare(table, found) if not _looks_like_times(head[name])]
+    others = [name for name in _unassigned(table, found) if not _looks_like_times(head[name])]
     if not others:
         return None
     name = others[0]
     is_numeric = as_numbers(head[name]).count() > as_text(head[name]).count() / 2
-    is_something_else = re.search(r"(id|index|price|year|age)$", plain(name)) or (
-        usual(others, "weight") and not implicit
-    )
+    may_be_weight = names_for_role(others, "weight") and not implicit
+    is_something_else = re.search(r"(id|index|price|year|age)$", normalised(name)) or may_be_weight
     if core[2:] == [name] and is_numeric and not is_something_else:
         return name
     if implicit and (table.has_header or len(core) <= 3):
@@ -221,7 +232,7 @@ def _looks_like_stars(column: pl.Series) -> bool:
 
 
 def _looks_like_dates(column: pl.Series) -> bool:
-    """Sentences that mention a date do not count."""
+    """Whether most cells are dates. Sentences that mention a date do not count."""
     text = as_text(column).filter(~is_no_time(column))
     return (text.str.contains(_DATE) & (text.str.len_chars() < 45)).sum() > len(text) / 2
 

@@ -37,14 +37,14 @@ def open_database(source: Source, hints: Hints) -> Reader:
         query = source.query.strip().rstrip(";") or f"SELECT * FROM {_find_table(source, database.tables(), hints)}"
         names = distinct_names(database.columns(f"SELECT * FROM ({query}\n) AS source LIMIT 0"))
         # Columns go by position, as the names that a query gives them may repeat.
-        numbers = {name: f"c{position}" for position, name in enumerate(names)}
+        aliases = {name: f"c{position}" for position, name in enumerate(names)}
 
         def select(wanted: list[str]) -> str:
-            cells = ", ".join(f"{database.as_text.format(numbers[name])} AS {numbers[name]}" for name in wanted)
-            return f"WITH _source({', '.join(numbers.values())}) AS ({query}\n) SELECT {cells} FROM _source"
+            cells = ", ".join(f"{database.as_text.format(aliases[name])} AS {aliases[name]}" for name in wanted)
+            return f"WITH _source({', '.join(aliases.values())}) AS ({query}\n) SELECT {cells} FROM _source"
 
         def named(frames: Iterator[pl.DataFrame], wanted: list[str]) -> Iterator[pl.DataFrame]:
-            return (frame.rename({numbers[name]: name for name in wanted}) for frame in frames)
+            return (frame.rename({aliases[name]: name for name in wanted}) for frame in frames)
 
         head = list(named(database.read(f"{select(names)} LIMIT {HEAD_ROWS}"), names))
 
@@ -73,8 +73,8 @@ def _connected(source: Source) -> AbstractContextManager[Database]:
     return _sqlite(source, source.path.as_uri()) if is_sqlite else _duckdb(source, str(source.path))
 
 
-def _failure(source: Source, cause: str, is_passing: bool) -> Exception:
-    return (BusyError if is_passing else InputError)(f"{source.name} cannot be read: {cause}")
+def _failure(source: Source, cause: str, is_temporary: bool) -> Exception:
+    return (BusyError if is_temporary else InputError)(f"{source.name} cannot be read: {cause}")
 
 
 @contextmanager

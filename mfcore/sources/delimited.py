@@ -9,7 +9,7 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.grid import Layout, find_layout
-from mfcore.sources.names import count_usual
+from mfcore.sources.names import count_usual_names
 from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table
 from mfcore.sources.text import UNDECODED, TextFile
 
@@ -18,6 +18,7 @@ PIECE_ROWS = 2_000_000
 PIECE_CELLS = 2**26  # A piece has at most this many cells, were every character a row.
 LONGEST_QUOTED_LINES = 2**17  # Characters. A quote that stays open for longer at the end of a piece is a stray one.
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_UNIT_SEPARATOR = "\x1f"  # A control character, which text does not hold.
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
@@ -37,10 +38,11 @@ def open_delimited(file: TextFile) -> Reader:
             f"{name} has {max(widths):,} columns, and the limit is {MAX_COLUMNS:,}. Give one rating a row."
         )
     positions = [str(number) for number in range(max(widths) + 1)]  # The spare one shows rows with too many fields.
-    grid = _parse(text, separator, positions, positions, rows=2 * HEAD_ROWS)
+    grid = _parse(text, separator, positions, wanted=positions, rows=2 * HEAD_ROWS)
     layout = find_layout(grid, widths, hints)
     head = layout.table(name, grid) if layout else Table.of(name, pl.DataFrame())
-    if head.rows.is_empty() and re.search(r"\w", "".join(text.split("\n", HEAD_ROWS)[HEAD_ROWS:])):
+    below_head = "".join(text.split("\n", HEAD_ROWS)[HEAD_ROWS:])
+    if head.rows.is_empty() and re.search(r"\w", below_head):
         raise InputError(f"{name} must begin its table within the first {HEAD_ROWS} lines.")
     if not layout:
         return Reader.of(head)
@@ -53,7 +55,8 @@ def _read_pieces(
     wanted = sorted(layout.positions(names), key=int) + positions[len(layout.names) :]
     lines_before = rows_before = 0
     for text in _whole_rows(file.pieces(min(PIECE_CELLS // len(wanted), 2**24))):
-        grid = _parse(*_standardised(text, delimiter), positions, wanted, lines_before)
+        standard_text, separator = _standardised(text, delimiter)
+        grid = _parse(standard_text, separator, positions, wanted=wanted, lines_before=lines_before)
         lines_before += text.count("\n")
         for part in grid.iter_slices(PIECE_ROWS):
             table = layout.table(str(file.path), part)
@@ -65,7 +68,13 @@ def _read_pieces(
 
 
 def _parse(
-    text: str, separator: str, positions: list[str], wanted: list[str], lines_before: int = 0, rows: int | None = None
+    text: str,
+    separator: str,
+    positions: list[str],
+    *,
+    wanted: list[str],
+    lines_before: int = 0,
+    rows: int | None = None,
 ) -> pl.DataFrame:
     """The wanted columns of the grid, with the line that each row starts on."""
     scan = pl.scan_csv(
@@ -104,6 +113,7 @@ def _whole_rows(texts: Iterator[str]) -> Iterator[str]:
 
 
 def _end_of_rows(text: str) -> int:
+    """Where the last whole row ends, which is before any quoted cell that is still open."""
     quoted_cell = r'(?m)(?:^|[,;:|\t] *)"(?:[^"]|""|\\"[^,;:|\t\n])*(?:"|\z)'
     end = len(text)
     while '"' in text[-LONGEST_QUOTED_LINES:] and end > max(0, len(text) - LONGEST_QUOTED_LINES):
@@ -124,7 +134,7 @@ def _head_lines(text: str, quoted: str) -> list[str]:
 
 
 def _find_delimiter(text: str, spaces_split: bool) -> str:
-    """The one that reveals a header, or else splits nearly all rows alike, into the most fields."""
+    """Choose the delimiter that reveals a header, or else splits nearly all rows alike, into the most fields."""
     quoted_field = rf"(?<![^\s,;|:]){_QUOTED}(?![^\s,;|:])"
     lines = [line for line in _head_lines(text, quoted_field) if line.strip(" \t,;|") and line[0] != "#"]
     candidates = ["::", "\t", ";", "|", ","]
@@ -136,9 +146,11 @@ def _find_delimiter(text: str, spaces_split: bool) -> str:
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if widths and widths.total() >= len(rows) / 2:
             [(width, count)] = widths.most_common(1)
-            names = max((count_usual(row) for row in rows[:10] if len(row) == width), default=0)
-            scores[delimiter] = (names > 1 and delimiter != " ", count >= 0.8 * len(rows), width * count)
-    return max(scores, key=scores.__getitem__, default="," if spaces_split else "\x1f")
+            names = max((count_usual_names(row) for row in rows[:10] if len(row) == width), default=0)
+            reveals_header = names > 1 and delimiter != " "
+            splits_alike = count >= 0.8 * len(rows)
+            scores[delimiter] = (reveals_header, splits_alike, width * count)
+    return max(scores, key=scores.__getitem__, default="," if spaces_split else _UNIT_SEPARATOR)
 
 
 def _standardised(text: str, delimiter: str) -> tuple[str, str]:
@@ -146,7 +158,7 @@ def _standardised(text: str, delimiter: str) -> tuple[str, str]:
     if delimiter == " ":
         text = pl.Series([text]).str.replace_all(r"(?m)^[ \t]+|[ \t]+$", "").str.replace_all(r"[ \t]+", " ").item()
     elif len(delimiter.encode()) > 1:
-        text, delimiter = text.replace(delimiter, "\x1f"), "\x1f"
+        text, delimiter = text.replace(delimiter, _UNIT_SEPARATOR), _UNIT_SEPARATOR
     return (_with_sound_quotes(text, delimiter) if '"' in text else text), delimiter
 
 
@@ -158,14 +170,15 @@ def _with_sound_quotes(text: str, separator: str) -> str:
     if pl.Series([text]).str.contains(sound).item():
         return text
     padding = "" if separator == " " else " *"
-    plain, escaped = f"(?P<plain>{_QUOTED})", r'(?P<escaped>"[^"\\]*(?:\\.[^"\\]*)*")'
+    standard = f"(?P<standard>{_QUOTED})"
+    escaped = r'(?P<escaped>"[^"\\]*(?:\\.[^"\\]*)*")'
     # A cell such as "a \", b" fits both forms, so the rest of the text says which comes first.
-    quoted = f"{escaped}|{plain}" if re.search(rf'\\"[^"{ends}]', text) else f"{plain}|{escaped}"
+    quoted = f"{escaped}|{standard}" if re.search(rf'\\"[^"{ends}]', text) else f"{standard}|{escaped}"
     with_quote = f'(?<![^{ends}])(?:{padding}(?:{quoted}){padding}(?![^{ends}])|[^"{ends}]*"[^{ends}]*)'
 
     def repaired(cell: re.Match) -> str:
         if cell["escaped"]:
             return re.sub(r"\\.", lambda pair: '""' if pair[0] == '\\"' else pair[0], cell["escaped"])
-        return cell["plain"] or '"' + cell[0].replace('"', '""') + '"'
+        return cell["standard"] or '"' + cell[0].replace('"', '""') + '"'
 
     return re.sub(with_quote, repaired, text, flags=re.DOTALL)

@@ -17,13 +17,20 @@ def typed(column: pl.Series, settings: SourceSettings, lenient: bool = False) ->
     needed = cells.count() / 2 if lenient else cells.count()
     if not needed:
         return cells.cast(pl.Float64) if lenient else text
-    if (truths := as_truths(cells)).count() >= needed and cells.str.to_lowercase().n_unique() == truths.n_unique():
+
+    truths = as_truths(cells)
+    if truths.count() >= needed and cells.str.to_lowercase().n_unique() == truths.n_unique():
         return truths
-    if (numbers := as_numbers(cells, settings.decimal_mark)).count() >= needed:
+
+    numbers = as_numbers(cells, settings.decimal_mark)
+    if numbers.count() >= needed:
         if not lenient and cells.str.contains(r"^(-?0\d|\+|-?\d{16}|\d+[eE]\d+$|(?i:inf))").any():
             return text  # Codes: as numbers, they would lose characters.
-        return numbers.cast(pl.Int64) if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers
-    if (cells.str.contains(r"\d.*[-/., ].*\d") & (cells.str.len_bytes() < 50)).sum() < needed:
+        is_whole = (numbers % 1 == 0) & (numbers.abs() < 2**53)
+        return numbers.cast(pl.Int64) if is_whole.all() else numbers
+
+    may_be_time = cells.str.contains(r"\d.*[-/., ].*\d") & (cells.str.len_bytes() < 50)
+    if may_be_time.sum() < needed:
         return text
     try:
         times = as_times(cells.set(numbers.is_not_null(), None), settings.date_format)
@@ -34,4 +41,5 @@ def typed(column: pl.Series, settings: SourceSettings, lenient: bool = False) ->
     if times.count() < needed:
         return text
     moments = times.cast(pl.Datetime("ms")).alias(column.name)
-    return moments.dt.date() if (times % 86_400_000 == 0).all() else moments
+    is_midnight = times % 86_400_000 == 0
+    return moments.dt.date() if is_midnight.all() else moments

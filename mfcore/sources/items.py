@@ -6,10 +6,10 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import filled_columns, pick, refuse
+from mfcore.sources.columns import filled_columns, find_column, refuse
 from mfcore.sources.find import one_source
 from mfcore.sources.inference import typed
-from mfcore.sources.names import count_usual, plain, usual
+from mfcore.sources.names import count_usual_names, names_for_role, normalised
 from mfcore.sources.readers import check_options, open_source, opens_quickly, read_table
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Hints, Table, distinct_names
@@ -54,11 +54,13 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     names = distinct_names(["item_id", "title", *others])
     items = pl.DataFrame(dict(zip(names, [ids, titles, *others.values()], strict=True)))
     # Of an id's rows the last counts, as in a list that grows by corrections.
-    return Catalogue(items.unique("item_id", keep="last", maintain_order=True), table, id_column, title, is_file)
+    items = items.unique("item_id", keep="last", maintain_order=True)
+    return Catalogue(items, table, id_column=id_column, title_column=title, is_file=is_file)
 
 
 def _hints(settings: SourceSettings) -> Hints:
-    return Hints(settings.items_encoding, "", (settings.items_id_column, settings.items_title_column), "--items-")
+    columns = settings.items_id_column, settings.items_title_column
+    return Hints(settings.items_encoding, columns=columns, option_prefix="--items-")
 
 
 def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:
@@ -66,16 +68,16 @@ def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | No
     if table.rows.is_empty():
         raise InputError(f"The items file {table.name} has no rows.")
     names = filled_columns(table)
-    plain_id = [name for name in names if plain(name) == "id"]
-    id_column = pick(table, settings.items_id_column, "item", "--items-id-column")
-    if plain_id and not settings.items_id_column and not plain(id_column or "").endswith("id"):
-        id_column = plain_id[0]
+    named_id = [name for name in names if normalised(name) == "id"]
+    id_column = find_column(table, settings.items_id_column, "item", "--items-id-column")
+    if named_id and not settings.items_id_column and not normalised(id_column or "").endswith("id"):
+        id_column = named_id[0]
     id_column = id_column or names[0]
     others = [name for name in names if name != id_column]
     if settings.items_title_column:
-        return id_column, pick(table, settings.items_title_column, "title", "--items-title-column")
-    title = next(iter(usual(others, "title")), None)  # A tie is not worth stopping for: titles are only shown.
-    if not title and others and count_usual(others) == 0:
+        return id_column, find_column(table, settings.items_title_column, "title", "--items-title-column")
+    title = next(iter(names_for_role(others, "title")), None)  # A tie is not worth stopping for: titles are only shown.
+    if not title and others and count_usual_names(others) == 0:
         cells = as_text(table.rows[others[0]].head(HEAD_ROWS))  # The next column, if it is words that seldom repeat.
         is_title = as_numbers(cells).count() < len(cells) / 2 and cells.n_unique() > 0.8 * len(cells)
         title = others[0] if is_title else None
@@ -89,19 +91,19 @@ def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> 
         return pl.DataFrame(schema=dict.fromkeys(roles, pl.String))
     _refuse_faults(table)
     names, ids = filled_columns(table), {}
-    found = [pick(table, "", role.removesuffix("_id"), f"a header that names only one {role}") for role in roles]
+    found = [find_column(table, "", role.removesuffix("_id"), f"a header that names only one {role}") for role in roles]
     spare = [name for name in names if name not in found]
     for role, name in zip(roles, found, strict=True):
-        is_clear = len(names) == len(roles) or (len(roles) == 1 and plain(names[0]) == "id")
+        is_clear = len(names) == len(roles) or (len(roles) == 1 and normalised(names[0]) == "id")
         if not name and not (is_clear and spare):
-            refuse(
-                table, f"it is not clear which column holds the {role}", f"Give it a header with {' and '.join(roles)}"
-            )
+            advice = f"Give it a header with {' and '.join(roles)}"
+            refuse(table, f"it is not clear which column holds the {role}", advice)
         ids[role] = as_ids(table.rows[name or spare.pop(0)])
     return pl.DataFrame(ids).drop_nulls().unique().sort(roles)
 
 
 def _refuse_faults(table: Table) -> None:
-    if len(at := table.faults.is_not_null().arg_true()):
-        place = f"{table.name}, line {table.lines[at[0]]}"
-        raise InputError(f"{place}: {table.faults[at[0]]}. Text that holds the delimiter needs quotes.")
+    faulty = table.faults.is_not_null().arg_true()
+    if len(faulty):
+        line, fault = table.lines[faulty[0]], table.faults[faulty[0]]
+        raise InputError(f"{table.name}, line {line}: {fault}. Text that holds the delimiter needs quotes.")

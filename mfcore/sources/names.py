@@ -31,15 +31,18 @@ USUAL_NAMES = {
 }
 
 
-def plain(name: str) -> str:
-    """User-ID, userId and user_id are one name. So are MongoDB's userId.$oid and RecBole's user_id:token."""
+def normalised(name: str) -> str:
+    """The name as it is compared.
+
+    User-ID, userId and user_id are one name. So are MongoDB's userId.$oid and RecBole's user_id:token.
+    """
     return re.sub(r"\.\$\w+|:(token|float)$|[\W_]", "", name.casefold())
 
 
-def usual(names: list[str], role: str) -> list[str]:
+def names_for_role(names: list[str], role: str) -> list[str]:
     """The names that fit the role best. More than one is a tie."""
     for pattern in USUAL_NAMES[role]:
-        if matches := [name for name in names if re.fullmatch(pattern, plain(name))]:
+        if matches := [name for name in names if re.fullmatch(pattern, normalised(name))]:
             return matches
     return []
 
@@ -48,5 +51,6 @@ def usual(names: list[str], role: str) -> list[str]:
 _ANY_USUAL = re.compile("|".join(["id", *("|".join(USUAL_NAMES[role]) for role in USUAL_NAMES if role != "event")]))
 
 
-def count_usual(cells: list[str]) -> int:
-    return len({name for name in map(plain, cells) if len(name) < 40 and _ANY_USUAL.fullmatch(name)})
+def count_usual_names(cells: list[str]) -> int:
+    """How many different usual column names a row holds."""
+    return len({name for name in map(normalised, cells) if len(name) < 40 and _ANY_USUAL.fullmatch(name)})

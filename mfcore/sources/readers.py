@@ -27,6 +27,7 @@ Format = Literal["frame", "database", "Parquet", "workbook", "JSON", "delimited 
 MAX_TABLE_CELLS = 60_000_000  # Of a table that is read whole.
 _START_CHARACTERS = 2**20
 _ARCHIVES = (".zip", ".xz", ".bz2", ".zst", ".7z", ".tar", ".tgz", ".tar.gz")
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Of .xlsx and of .xls.
 _DAMAGE = (
     *(OSError, EOFError, UnicodeError, RecursionError, zlib.error, zipfile.BadZipFile),
     *(fastexcel.FastExcelError, pl.exceptions.PolarsError),
@@ -51,7 +52,7 @@ def format_of(source: Source, hints: Hints) -> Format:
             return "Parquet"
         if source.path.name.lower().endswith(_ARCHIVES):
             raise InputError(f"{source.name} is an archive. Unpack it first: only gzip is read directly.")
-        if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        if start in _WORKBOOK_SIGNATURES:
             return "workbook"
         return "JSON" if is_json(TextFile(source.path, hints).start(_START_CHARACTERS)) else "delimited text"
 
@@ -62,11 +63,10 @@ def check_options(sources: list[Source], hints: Hints, **given: str) -> None:
         raise InputError("Give --table or --query, not both.")
     for option, formats in _FORMATS_OF_OPTION.items():
         if sources and given.get(option) and not any(format_of(source, hints) in formats for source in sources):
+            advice = " To keep only some rows, use --where." if option == "query" else ""
             raise InputError(
                 f"{hints.option_prefix}{option} applies to a {' or '.join(formats)} source, but {sources[0].name} "
-                f"is read as {format_of(sources[0], hints)}."
-                + " To keep only some rows, use --where."
-                * (option == "query")
+                f"is read as {format_of(sources[0], hints)}.{advice}"
             )
 
 
@@ -89,8 +89,9 @@ def open_source(source: Source, hints: Hints) -> Reader:
 
 
 def read_table(source: Source, hints: Hints) -> Table:
-    """All of its rows and columns."""
-    reader, pieces = open_source(source, replace(hints, reads_all=True)), []
+    """Read all the rows and columns of a source."""
+    reader = open_source(source, replace(hints, reads_all=True))
+    pieces = []
     for piece in reader.pieces(reader.head.rows.columns):
         pieces.append(piece)
         if sum(len(each.rows) for each in pieces) * max(piece.rows.width, 3) > MAX_TABLE_CELLS:

@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.names import usual
-from mfcore.sources.scratch import query_aside
+from mfcore.sources.names import names_for_role
+from mfcore.sources.scratch import query_scratch
 from mfcore.sources.table import HEAD_ROWS, MAX_COLUMNS, Reader, Table, distinct_names
 from mfcore.sources.text import TextFile
 from mfcore.sql import quoted_text
@@ -68,7 +68,7 @@ def _is_record(line: str) -> bool:
 
 
 def _repaired(text: str) -> pl.Series:
-    """DuckDB refuses raw tabs and half an emoji, which reviews do hold."""
+    """The text without raw tabs and halves of emoji, which reviews do hold and DuckDB refuses."""
     return pl.Series("record", [text.replace("\t", " ")]).str.replace_all(_LONE_SURROGATE, "${1}")
 
 
@@ -79,7 +79,8 @@ def _records_of_lines(file: TextFile) -> Iterator[pl.DataFrame]:
         records = lines.to_frame().with_row_index("line", lines_before + 1).filter(pl.col("record") != "")
         if len(records):
             yield records.with_columns(ends_mid_line=not text.endswith("\n"))
-        lines_before, rows_before = lines_before + len(lines) - 1, rows_before + len(records)
+        lines_before += len(lines) - 1
+        rows_before += len(records)
         file.check_filled(lines_before, rows_before)
 
 
@@ -93,7 +94,7 @@ def _records_of_document(file: TextFile) -> pl.DataFrame:
     records = None
     if text.str.contains(r"\A\s*\[").item():
         query = "SELECT json_extract_string(record, '$[*]') FROM frame WHERE json_valid(record)"
-        if len(rows := query_aside(query, text.to_frame())):
+        if len(rows := query_scratch(query, text.to_frame())):
             records = rows.item().fill_null("null")  # DuckDB's own unnest takes ten times as long as all the rest.
     if records is None:
         records = pl.Series(list(map(json.dumps, _unwrapped(str(file.path), text.item()))), dtype=pl.String)
@@ -121,7 +122,7 @@ def _find_fields(name: str, batches: Iterator[pl.DataFrame]) -> Fields:
     query = f"""
         SELECT json_structure(record)::VARCHAR AS shape, min(line) AS line FROM {_OBJECTS} WHERE record NOT NULL
         GROUP BY shape ORDER BY count(*) DESC, line LIMIT {MAX_SHAPES}"""
-    shapes = pl.concat(query_aside(query, records["line", "record"]) for records in batches)
+    shapes = pl.concat(query_scratch(query, records["line", "record"]) for records in batches)
     objects = [json.loads(shape) for shape in shapes.sort("line")["shape"] if shape[0] == "{"]
     kinds = dict(_leaves(objects))
     if len(kinds) > MAX_COLUMNS or (kinds and all(isinstance(kind, list) for kind in kinds.values())):
@@ -149,20 +150,26 @@ def _leaves(shapes: list[dict[str, Any]], above: tuple[str, ...] = ()) -> Iterat
 
 
 def _refuse_late_keys(name: str, fields: Fields, records: pl.DataFrame) -> None:
+    """Columns are chosen from the first piece, so a rating or time that only later records have would be lost."""
     later = list(_find_fields(name, iter([records])))
     for role in ("rating", "weight", "time", "event"):
-        if (late := usual(later, role)) and not usual(list(fields), role):
+        if (late := names_for_role(later, role)) and not names_for_role(list(fields), role):
             raise InputError(
                 f"{name}: {late[0]} first appears after line {records['line'][0]:,}, too late to be chosen. "
                 "Give the first row that key too, if only as null."
             )
 
 
+def _json_pointer(path: tuple[str, ...]) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
+
+
 def _extract(name: str, records: pl.DataFrame, fields: Fields) -> Table:
-    pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in fields.values())
+    """The records' values for these fields, as a table of text."""
+    pointers = map(_json_pointer, fields.values())
     cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
     query = f"SELECT record IS NULL AS is_bad, {cells} AS cells FROM {_OBJECTS}"
-    found = query_aside(query, records["line", "record"])
+    found = query_scratch(query, records["line", "record"])
     rows = found.select(pl.col("cells").list.get(at, null_on_oob=True).alias(name) for at, name in enumerate(fields))
     faults = found.select(pl.when("is_bad").then(pl.lit("not a JSON object", pl.Categorical))).to_series()
     return Table(name, rows, records["line"].cast(pl.Int64), faults)

@@ -1,4 +1,4 @@
-"""Stop and ask when some values are plainly not ratings."""
+"""Refusing values that are plainly not ratings, with the options that would explain them."""
 
 import numpy as np
 import polars as pl
@@ -7,15 +7,19 @@ from mfcore.errors import InputError
 
 
 def check_scale(name: str, tally: pl.DataFrame, earlier: pl.Series, earlier_markers: list[float]) -> None:
-    """Judge new values, each with its count, along with the distinct earlier ones, which have been accepted already."""
+    """Raise InputError if some of the new values look like outliers, markers for "not rated", or counts.
+
+    `tally` has each new value with its count. `earlier` has the distinct stored values, which were accepted already.
+    """
     accepted = (
         pl.DataFrame({"value": earlier, "count": 0}, tally.schema).drop_nulls() if len(earlier) else tally.clear()
     )
     tally = pl.concat([tally, accepted]).group_by("value").sum().sort("value")
-    values, counts = tally["value"].to_numpy().astype(float), tally["count"].to_numpy().astype(int)
+    values = tally["value"].to_numpy().astype(float)
+    counts = tally["count"].to_numpy().astype(int)
     if not counts.sum():
         return
-    is_odd = _strays(values, counts) | _is_marker(values, counts) | np.isin(values, earlier_markers)
+    is_odd = _is_outlier(values, counts) | _is_marker(values, counts) | np.isin(values, earlier_markers)
     is_odd &= ~np.isin(values, earlier.to_numpy())
     low, high = values[0], values[-1]
     median = values[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
@@ -42,28 +46,30 @@ def _shown(value: float, placeholder: str = "VALUE") -> str:
     return f"{value:g}" if is_usual else placeholder
 
 
-def _strays(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Values that lie further from the main run of values than that run is long."""
-    strays = _far_above(values, counts) | _far_above(-values[::-1], counts[::-1])[::-1]
+def _is_outlier(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which values lie further from the main run of values than that run is long."""
+    is_outlier = _far_above(values, counts) | _far_above(-values[::-1], counts[::-1])[::-1]
     if len(values) > 6 and min(np.diff(values)[[0, -1]]) > values[-2] - values[1]:  # One at each end.
-        strays[[0, -1]] = True
-    return strays
+        is_outlier[[0, -1]] = True
+    return is_outlier
 
 
 def _far_above(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     below = np.arange(1, len(values))  # How many distinct values lie below each gap.
     is_main_run = (below >= 2) & ((below >= len(values) / 2) | (counts.cumsum()[:-1] > 0.95 * counts.sum()))
     # Few values or few rows say little about the scale, so the gap must be wider.
-    lengths = np.where(below < 4, 10, 1 if counts.sum() >= 100 else 3)
-    is_wide = np.diff(values) >= lengths * (values[:-1] - values[0])
+    needed_ratio = np.where(below < 4, 10, 1 if counts.sum() >= 100 else 3)
+    is_wide = np.diff(values) >= needed_ratio * (values[:-1] - values[0])
     return np.append(False, np.logical_or.accumulate(is_main_run & is_wide))
 
 
 def _is_marker(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A lowest value of 0 that dwarfs the low ratings, or a -1 below a scale that has no 0."""
+    """Which value stands for "not rated": a 0 or -1 that dwarfs the low ratings, or a -1 below a scale with no 0."""
     is_lowest = values == values[0]
     if len(values) < 4:
-        return is_lowest & False
+        return np.zeros(len(values), bool)
     low_ratings = counts[1:][values[1:] <= max(values[1], values[-1] / 5)].sum()
     is_heap = counts[0] >= max(10, 0.15 * counts.sum(), 2 * low_ratings)
-    return is_lowest & ((values[0] in (0, -1) and values[1] >= 0 and is_heap) or (values[0] == -1 and values[1] > 0))
+    is_heap_below_scale = values[0] in (0, -1) and values[1] >= 0 and is_heap
+    is_lone_minus_one = values[0] == -1 and values[1] > 0
+    return is_lowest & (is_heap_below_scale or is_lone_minus_one)

@@ -13,7 +13,7 @@ def _database() -> Connection:
     return connect()
 
 
-def query_aside(query: str, frame: pl.DataFrame) -> pl.DataFrame:
+def query_scratch(query: str, frame: pl.DataFrame) -> pl.DataFrame:
     """Run a query in which the frame is the table `frame`."""
     with _database().cursor() as connection:
         connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")

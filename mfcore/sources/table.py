@@ -11,6 +11,8 @@ MAX_COLUMNS = 2000
 
 @dataclass(frozen=True)
 class Hints:
+    """What the settings tell a reader about its source."""
+
     encoding: str = "utf-8"
     delimiter: str = ""
     columns: Sequence[str] = ()  # Names that the person gave: the row that holds them is the header.
@@ -21,6 +23,8 @@ class Hints:
 
 @dataclass(frozen=True)
 class Table:
+    """Some rows of a source as they were read, before any cell is interpreted."""
+
     name: str
     rows: pl.DataFrame
     lines: pl.Series  # Where each row starts in its file, or its number where there are no lines.

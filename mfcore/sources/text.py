@@ -31,7 +31,7 @@ class TextFile:
     hints: Hints
 
     def start(self, size: int) -> str:
-        """So many characters from the start."""
+        """Read the first `size` characters."""
         with self._open() as stream:
             return self._tidy(stream.read(size))
 
@@ -40,11 +40,12 @@ class TextFile:
         length, last = 0, ""
         with self._open() as stream:
             while length <= limit and (text := stream.read(2**22)):
-                length, last = length + len(text), self._tidy(text).rstrip()[-1:] or last
+                length += len(text)
+                last = self._tidy(text).rstrip()[-1:] or last
         return length, last
 
     def pieces(self, size: int) -> Iterator[str]:
-        """About so many characters at a time, with plain line endings."""
+        """Read about `size` characters at a time, with plain line endings."""
         with self._open() as stream:
             while text := stream.read(size):
                 rest = stream.readline(LONGEST_LINE)

@@ -28,7 +28,7 @@ _DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (2_435_000, 2_
 
 
 def latest_time() -> int:
-    """Times after this lie in the future. A day's grace allows for local times that were taken as UTC."""
+    """The time after which events lie in the future. A day's grace allows for local times that were taken as UTC."""
     return int(time.time() * 1000) + _DAY
 
 
@@ -43,7 +43,7 @@ def is_no_time(column: pl.Series) -> pl.Series:
 
 
 def as_times(column: pl.Series, date_format: str = "") -> pl.Series:
-    """A time without a zone is taken as UTC."""
+    """Read dates, times and numbers of any usual spelling. A time without a zone is taken as UTC."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("ms")
     times = pl.repeat(None, len(column), dtype=pl.Int64, eager=True)
@@ -60,6 +60,8 @@ def as_times(column: pl.Series, date_format: str = "") -> pl.Series:
 
 
 def _from_numbers(numbers: pl.Series) -> pl.Series:
+    """Read counts of days, dates such as 20240315, or times since 1970. The size of the numbers says which."""
+
     def are_mostly_between(low: float, high: float) -> bool:
         return numbers.is_between(low, high).sum() > 0.9 * numbers.count()
 
@@ -83,11 +85,9 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
         .then(number / 1e3)
         .otherwise(number / 1e6)
     )
-    return (
-        numbers.to_frame()
-        .select(pl.when(scaled.is_between(-_YEAR_10000 / 4, _YEAR_10000 - 1)).then(scaled.round()).cast(pl.Int64))
-        .to_series()
-    )
+    is_in_range = scaled.is_between(-_YEAR_10000 / 4, _YEAR_10000 - 1)
+    milliseconds = pl.when(is_in_range).then(scaled.round()).cast(pl.Int64)
+    return numbers.to_frame().select(milliseconds).to_series()
 
 
 def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
@@ -101,7 +101,8 @@ def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
     parts = text.str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int64, strict=False).drop_nulls()
     if may_guess_order and len(parts):
         first, second, _ = parts
-        day_first, month_first = ((first > 12) & (second <= 12)).any(), ((second > 12) & (first <= 12)).any()
+        day_first = ((first > 12) & (second <= 12)).any()
+        month_first = ((second > 12) & (first <= 12)).any()
         if day_first == month_first and (first != second).any():
             year = "%Y" if parts.row(0)[2] > 99 else "%y"
             raise InputError(
@@ -113,7 +114,7 @@ def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
 
 
 def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
-    """Each cell by the first layout that fits it."""
+    """Read each cell by the first layout that fits it."""
     times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
     for layout in layouts:
         if not len(unread := (times.is_null() & text.is_not_null()).arg_true()):
@@ -122,5 +123,6 @@ def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
             parsed = text.gather(unread).str.to_datetime(layout, time_unit="ms", strict=False)
         except pl.exceptions.PolarsError:
             raise InputError(f"{layout!r} is not a date format. Give --date-format one such as %d/%m/%Y.") from None
-        times = times.scatter(unread, parsed.dt.epoch("ms").set(parsed.dt.year() < 1000, None))  # %Y also takes "24".
+        has_short_year = parsed.dt.year() < 1000  # %Y also takes "24", which is for a layout with %y to read.
+        times = times.scatter(unread, parsed.dt.epoch("ms").set(has_short_year, None))
     return times

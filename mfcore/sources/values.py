@@ -63,7 +63,7 @@ def is_rounded(column: pl.Series) -> pl.Series:
 
 
 def as_numbers(column: pl.Series, decimal_mark: str = "auto") -> pl.Series:
-    """The decimal mark is "point" or "comma", or with "auto" as the cells show."""
+    """Read the cells as floats. `decimal_mark` is "point", "comma", or "auto" to go by what the cells show."""
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
     if column.dtype == pl.String and decimal_mark != "comma":
@@ -82,7 +82,7 @@ def as_numbers(column: pl.Series, decimal_mark: str = "auto") -> pl.Series:
 
 
 def _find_decimal_mark(text: pl.Series) -> str:
-    """1,234 alone could be either, so it is left unread unless other cells show what the comma is."""
+    """Return "comma", "point" or "unknown". 1,234 could be either, so other cells must show what the comma is."""
     has_two_marks = text.str.contains(r"\d[.,]\d+[.,]\d").any()
     if text.str.contains(r"^[-+]?([\d.]*,(\d\d?|\d{4,})|(0|\d{4,}),\d+)$").any():
         return "comma"

@@ -8,7 +8,7 @@ import polars as pl
 from mfcore.errors import InputError
 from mfcore.sources.columns import Columns, refuse
 from mfcore.sources.inference import typed
-from mfcore.sources.scratch import query_aside
+from mfcore.sources.scratch import query_scratch
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.times import is_no_time
@@ -60,14 +60,14 @@ class Where:
         if name in (self.columns.user, self.columns.item) and column.dtype == pl.String:
             column = id_text(column)
         try:
-            return _as_meant(column, self.settings).alias(name)
+            return _typed_for_condition(column, self.settings).alias(name)
         except InputError as error:
             raise InputError(f"{table.name}, column {name}: {error}") from None
 
     def _evaluate(self, frame: pl.DataFrame) -> pl.Series:
         query = f"SELECT coalesce(({self.settings.where}\n)::BOOLEAN, false) FROM frame"
         try:
-            return query_aside(query, frame).to_series()
+            return query_scratch(query, frame).to_series()
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             cause = str(error).splitlines()[0]
         except (duckdb.Error, pl.exceptions.PolarsError):
@@ -82,7 +82,7 @@ def _marked(condition: str, name: str) -> str:
     return re.sub(rf'"{re.escape(name.lower())}"|(?<!\w){re.escape(name.lower())}(?!\w)', "¤", words)
 
 
-def _as_meant(column: pl.Series, settings: SourceSettings) -> pl.Series:
+def _typed_for_condition(column: pl.Series, settings: SourceSettings) -> pl.Series:
     """The column in the type that the condition asks for. A cell that does not fit the type is null."""
     words = _marked(settings.where, column.name)
     if column.dtype.is_nested():

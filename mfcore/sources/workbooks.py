@@ -9,7 +9,7 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.grid import find_layout
-from mfcore.sources.names import count_usual
+from mfcore.sources.names import count_usual_names
 from mfcore.sources.table import HEAD_ROWS, Hints, Reader, Table
 
 MAX_EMPTY_CELLS = 25_000_000
@@ -41,22 +41,29 @@ def _read_sheet(name: str, workbook: fastexcel.ExcelReader, sheet: str, hints: H
 
 def _is_data(table: Table) -> bool:
     """Sheets of notes do not count, but a table without a header might be more of the same data."""
-    return count_usual(table.rows.columns) > 1 or (table.rows.width > 1 and len(table.rows) > 20)
+    return count_usual_names(table.rows.columns) > 1 or (table.rows.width > 1 and len(table.rows) > 20)
 
 
 def _check_size(path: Path) -> None:
-    """The reader makes room for every cell up to the furthest one, however few are filled."""
+    """Refuse a workbook that would fill the memory.
+
+    The reader makes room for every cell up to the furthest one, however few are filled.
+    """
     with zipfile.ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise InputError(f"{path} unpacks to over {MAX_UNPACKED_BYTES // 2**30} GB. Save it as CSV.")
         for sheet in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
             filled, rows, last_column = _extent(archive, sheet)
-            columns = sum(26**place * (ord(letter) - 64) for place, letter in enumerate(reversed(last_column)))
-            if rows * columns - filled > MAX_EMPTY_CELLS:
+            if rows * _column_number(last_column) - filled > MAX_EMPTY_CELLS:
                 raise InputError(
                     f"{path} has a sheet that reaches to row {rows:,} and column {last_column}, with over "
                     f"{MAX_EMPTY_CELLS:,} empty cells. Delete the stray cells beyond its table, or save it as CSV."
                 )
+
+
+def _column_number(letters: str) -> int:
+    """Column A is 1, Z is 26 and AA is 27."""
+    return sum(26**place * (ord(letter) - ord("A") + 1) for place, letter in enumerate(reversed(letters)))
 
 
 def _extent(archive: zipfile.ZipFile, sheet: str) -> tuple[int, int, str]:

@@ -15,6 +15,7 @@ from mfcore.warehouse.workspace import spilling
 SAMPLED_RATINGS, SAMPLED_USERS = 20_000, 200
 # The shortest lists are compared with every allowed item, so many of them that the pairs stay within this.
 MOST_PAIRS = 10_000_000
+# For each table, an expression that is finite only if all the row's numbers are.
 NUMBERS = {
     "recommendations": "score + coalesce(predicted_rating, 0)",
     "lists": "score + coalesce(predicted_rating, 0)",
@@ -60,12 +61,12 @@ def audit_tables(
 
     The rules are from `load_rules`, and the query from `seen_events_sql`.
     """
-    nobody = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String})
+    no_pairs = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String})
     frames = {
         "allowed": rules.allow.to_frame("item_id"),
         "blocked": pl.Series("item_id", rules.block, pl.String).to_frame(),
         "new_items": pl.Series("item_id", new_items, pl.String).to_frame(),
-        "excluded": nobody if rules.exclude is None else rules.exclude,
+        "excluded": no_pairs if rules.exclude is None else rules.exclude,
     }
     views = {
         "listed": _entries([name]),
@@ -106,8 +107,8 @@ def new_source_digests(warehouse: Connection) -> set[str]:
     """A digest of the events of each source that the open transaction has added or changed."""
     query = f"SELECT sum(hash(users.id, items.id, value, time))::VARCHAR FROM {_EVENTS_WITH_IDS} GROUP BY load"
     with warehouse.cursor() as outside:  # It sees only what was committed.
-        new, old = ({digest for (digest,) in side.sql(query).fetchall()} for side in (warehouse, outside))
-    return new - old
+        committed = {digest for (digest,) in outside.sql(query).fetchall()}
+    return {digest for (digest,) in warehouse.sql(query).fetchall()} - committed
 
 
 def sample_ratings(warehouse: Connection) -> pl.DataFrame:
@@ -142,7 +143,7 @@ def _members(warehouse: Connection, rules: Rules) -> str:
 
 
 def _shared_checks() -> dict[str, str]:
-    """Each fault, and a query for the rows that have it."""
+    """The checks of the tables that all lists share. A check is a fault's text, and a query for the rows with it."""
     checks = {
         f"{table} has factors or scores that are not finite.": f"FROM staged.{table} WHERE NOT isfinite({number})"
         for table, number in NUMBERS.items()
@@ -155,7 +156,7 @@ def _shared_checks() -> dict[str, str]:
 
 
 def _shape_checks(label: str, entries: str) -> dict[str, str]:
-    """Those that hold for users' lists and for items' neighbours alike."""
+    """The checks that hold for users' lists and for items' neighbours alike."""
     return {
         f"{label} has repeated items, or ranks that are not 1, 2, 3 and so on.": f"""
             SELECT 1 FROM {entries} GROUP BY user_id
@@ -168,7 +169,7 @@ def _shape_checks(label: str, entries: str) -> dict[str, str]:
 
 
 def _rule_checks(rules: Rules, n: int) -> dict[str, str]:
-    """Those for the rules that depend on the user."""
+    """The checks of the rules that depend on the user."""
     barred = "(FROM seen WHERE false)" if rules.keep_seen else "seen"
     checks = {
         "Some reasons are blocked items.": "FROM listed WHERE because_item_id IN (FROM blocked)",

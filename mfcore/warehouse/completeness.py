@@ -6,14 +6,15 @@ import signal
 
 from mfcore.errors import InputError
 from mfcore.sql import Connection, count_rows
-from mfcore.warehouse.ledger import Entry
+from mfcore.warehouse.ledger import LedgerEntry
 from mfcore.warehouse.repeats import count_shared, events_of
-from mfcore.warehouse.staging import Read
+from mfcore.warehouse.staging import StagedSource
 
-MAX_LOSS = 0.2
+MAX_LOSS = 0.2  # The share of its rows that a source may lose.
 
 
-def check_complete(connection: Connection, earlier: list[Entry], read: Read, may_shrink: bool) -> None:
+def check_complete(connection: Connection, earlier: list[LedgerEntry], read: StagedSource, may_shrink: bool) -> None:
+    """Raise InputError unless the source that was just read may take the place of its earlier versions."""
     last, new = earlier[-1], read.entry
     has_shrunk = not may_shrink and new.row_count < last.row_count
     if new.stamp:  # A database is whole at any moment, but a file is not.
@@ -41,7 +42,7 @@ def check_complete(connection: Connection, earlier: list[Entry], read: Read, may
             )
 
 
-def _is_start_of(connection: Connection, last: Entry, new: Entry) -> bool:
+def _is_start_of(connection: Connection, last: LedgerEntry, new: LedgerEntry) -> bool:
     """Whether the new events are the first of the last version's, and not all of them."""
     count = count_rows(connection, events_of([new]))
     if not 0 < count < count_rows(connection, events_of([last])):
@@ -50,7 +51,7 @@ def _is_start_of(connection: Connection, last: Entry, new: Entry) -> bool:
     return count_shared(connection, start, events_of([new])) == count
 
 
-def _count_held(connection: Connection, earlier: list[Entry], read: Read) -> tuple[int, int]:
+def _count_held(connection: Connection, earlier: list[LedgerEntry], read: StagedSource) -> tuple[int, int]:
     """How many of the earlier events the staged sources still hold, and how many there were."""
     last, new = earlier[-1], read.entry
     is_read_alike = new.reading == last.reading
@@ -65,8 +66,8 @@ def _count_held(connection: Connection, earlier: list[Entry], read: Read) -> tup
     return held + (0 if is_read_alike else read.cleaned.filtered), count_rows(connection, old)
 
 
-def _has_writer(entry: Entry) -> bool:
-    """Linux refuses a read lease on a file that is open for writing. Elsewhere there is no telling."""
+def _has_writer(entry: LedgerEntry) -> bool:
+    """Whether a process has the file open for writing. Linux then refuses a read lease, and others cannot tell."""
     if not entry.path or not hasattr(fcntl, "F_SETLEASE"):
         return False
     descriptor = os.open(entry.path, os.O_RDONLY)

@@ -39,14 +39,19 @@ def store_weights(connection: Connection, settings: SourceSettings) -> list[str]
     if not names:
         return []
     found = [f"{name} ({count:,} events, weight {settings.events.get(name, 1):g})" for name, count in shown.items()]
-    found += [f"{len(names) - len(shown):,} more"] * (len(names) > len(shown))
+    if len(names) > len(shown):
+        found.append(f"{len(names) - len(shown):,} more")
     notes = [f"Event types: {', '.join(found)}."]
     if not settings.events and len(shown) > 1:
-        lines = "".join(f"\n{name if re.fullmatch('[a-z0-9_-]+', name) else json.dumps(name)} = 1" for name in shown)
+        lines = "".join(f"\n{_toml_key(name)} = 1" for name in shown)
         notes.append(
             f"To weigh them, add these lines to the end of mfrec.toml, with your own numbers:\n[events]{lines}"
         )
     return notes
+
+
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch("[a-z0-9_-]+", name) else json.dumps(name)
 
 
 def _shown_types(connection: Connection) -> dict[str, int]:

@@ -11,7 +11,7 @@ from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame
 from mfcore.warehouse.completeness import MAX_LOSS
 
-MIN_MATCH = 0.2
+MIN_MATCH = 0.2  # With a smaller share of ids in common with the events, the id column is taken to be wrong.
 
 
 def store_items(connection: Connection, catalogue: Catalogue, settings: SourceSettings) -> str:
@@ -46,7 +46,8 @@ def _check_complete(connection: Connection, catalogue: Catalogue) -> int:
     earlier = pl.DataFrame(connection.table("items_source"))
     if earlier.is_empty():
         return 0
-    most_rows, last_ids, ids = earlier["most_rows"][0], earlier["item_ids"][0], catalogue.items["item_id"]
+    most_rows, last_ids = earlier["most_rows"][0], earlier["item_ids"][0]
+    ids = catalogue.items["item_id"]
     is_start = catalogue.is_file and len(ids) < len(last_ids) and ids.equals(last_ids.head(len(ids)))
     if is_start or len(ids) < (1 - MAX_LOSS) * most_rows:
         raise InputError(

@@ -24,7 +24,8 @@ def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
     new = distinct.join(known, on="id", how="anti").select("id").sort("id")
     if role == "user":
         new = new.filter(without_forgotten(connection, new["id"]))
-    new = new.with_row_index("key", known.select(pl.col("key").max() + 1).item() or 0)
+    next_key = known.select(pl.col("key").max() + 1).item() or 0
+    new = new.with_row_index("key", next_key)
     query_frame(connection, f"INSERT INTO {role}_keys FROM frame", new)
     keyed = distinct.join(pl.concat([known, new]), on="id")
     key_of_code = pl.repeat(None, int(codes.to_numpy().max()) + 1, dtype=pl.UInt32, eager=True)

@@ -12,7 +12,7 @@ SAMPLE = "the generated sample"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """A row of the `sources` table, where the fields are described."""
 
     load: int
@@ -34,18 +34,19 @@ class Entry:
 
     @property
     def options(self) -> dict:
+        """The settings that the source was read with."""
         return json.loads(self.reading)
 
 
-_COLUMNS = ", ".join(f'"{field.name}"' for field in fields(Entry))
+_COLUMNS = ", ".join(f'"{field.name}"' for field in fields(LedgerEntry))
 
 
-def read_ledger(connection: Connection) -> list[Entry]:
-    """Oldest first."""
-    return [Entry(*row) for row in connection.sql(f"SELECT {_COLUMNS} FROM sources ORDER BY load").fetchall()]
+def read_ledger(connection: Connection) -> list[LedgerEntry]:
+    """All the entries, oldest first."""
+    return [LedgerEntry(*row) for row in connection.sql(f"SELECT {_COLUMNS} FROM sources ORDER BY load").fetchall()]
 
 
-def write_ledger(connection: Connection, ledger: list[Entry]) -> None:
+def write_ledger(connection: Connection, ledger: list[LedgerEntry]) -> None:
     schema = pl.DataFrame(connection.sql("FROM sources LIMIT 0")).schema
     connection.execute("DELETE FROM sources")
     query_frame(connection, "INSERT INTO sources BY NAME FROM frame", pl.DataFrame(list(map(asdict, ledger)), schema))
@@ -54,11 +55,11 @@ def write_ledger(connection: Connection, ledger: list[Entry]) -> None:
     )
 
 
-def versions(ledger: list[Entry], name: str) -> list[Entry]:
+def versions(ledger: list[LedgerEntry], name: str) -> list[LedgerEntry]:
     """A source's entries, oldest first. Only an appended source has several."""
     return sorted((entry for entry in ledger if entry.name == name), key=lambda entry: entry.load)
 
 
-def of_loads(entries: list[Entry]) -> str:
-    """An SQL condition for the rows that these gave."""
+def of_loads(entries: list[LedgerEntry]) -> str:
+    """An SQL condition for the events that came with these entries."""
     return f"load IN ({', '.join(str(entry.load) for entry in entries)})" if entries else "false"

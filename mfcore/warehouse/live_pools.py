@@ -62,6 +62,7 @@ def with_live_quality(workspace: Workspace, runs: list[Row]) -> list[Row]:
 
 
 def _histories(published: Connection) -> list[list[Row]]:
+    """The rows of each list, oldest first. A list's sendings have a history of their own."""
     rows = select(published, "FROM live_quality WHERE is_current ORDER BY list <> 'main', list, sent, judged_in_run_id")
     return [list(history) for _, history in groupby(rows, lambda row: (row["list"], row["sent"]))]
 

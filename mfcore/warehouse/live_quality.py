@@ -29,7 +29,7 @@ _TERMS = "list, top_n, keep_seen, only_seen"
 
 @dataclass(frozen=True)
 class Terms:
-    """Figures of a list can be pooled only while these stay the same."""
+    """The settings that a list is judged under. Its figures can be pooled only while these stay the same."""
 
     list: str
     top_n: int
@@ -79,16 +79,17 @@ def published_lists(connection: Connection, published: Connection, users: Ids) -
     for row in select(connection, f"SELECT {_TERMS} FROM live_lists WHERE run_id = {run_id}"):
         terms = Terms(**row)
         rows = "recommendations" if terms.list == MAIN else f"(FROM lists WHERE list = {quoted_text(terms.list)})"
-        yield InUse(run_id, terms, False, _entries(published, rows, users))
+        yield InUse(run_id, terms, sent=False, entries=_entries(published, rows, users))
 
 
 def sent_lists(connection: Connection, users: Ids) -> Iterator[InUse]:
     """These users' rows of each list's latest sending."""
     query = f"SELECT run_id, {_TERMS} FROM live_lists SEMI JOIN ({_sendings()}) USING (run_id, list)"
     for row in select(connection, query):
-        run_id, terms = row.pop("run_id"), Terms(**row)
+        run_id = row.pop("run_id")
+        terms = Terms(**row)
         rows = f"(FROM sent WHERE list = {quoted_text(terms.list)} AND run_id = {run_id})"
-        yield InUse(run_id, terms, True, _entries(connection, rows, users))
+        yield InUse(run_id, terms, sent=True, entries=_entries(connection, rows, users))
 
 
 def _sendings() -> str:
@@ -114,14 +115,15 @@ def judge(connection: Connection, run_id: int, in_use: InUse, before: Dataset, l
     rules = Rules(allow=popular.items.values, keep_seen=terms.keep_seen)
     floors = judge_floors(popular.reindexed(before.items), rules, before, outcomes, terms.top_n)
     lists = outcomes.judge_frame(in_use.entries, terms.top_n)
-    row = asdict(Comparison.of(lists, floors, _best_floor(connection, in_use, floors))) | asdict(terms)
+    comparison = Comparison.of(lists, floors, _best_floor(connection, in_use, floors))
+    row = asdict(comparison) | asdict(terms)
     row |= {"run_id": in_use.run_id, "sent": in_use.sent, "judged_in_run_id": run_id, "judged_at": now()}
     row["floor_ndcgs"] = [{"name": name, "ndcg": floor.ndcg} for name, floor in floors.items()]
     query_frame(connection, "INSERT INTO live_quality BY NAME FROM frame", pl.DataFrame([row]))
 
 
 def _popularity_then(connection: Connection, in_use: InUse, before: Dataset) -> InterestModel:
-    """Of the items that the list could choose from."""
+    """The popularity of the items that the list could choose from, as it was when the list was published."""
     query = f"SELECT item_ids, users, recent_users, approval FROM live_lists WHERE run_id = {in_use.run_id}"
     stored = pl.DataFrame(connection.sql(f"{query} AND {in_use.terms.condition}"))
     item_ids, *arrays = (column[0] for column in stored)
@@ -132,7 +134,7 @@ def _popularity_then(connection: Connection, in_use: InUse, before: Dataset) -> 
 
 
 def _best_floor(connection: Connection, in_use: InUse, floors: dict[str, Quality]) -> str:
-    """The best over the whole history. Taking the best of each hour would credit the floors with their luck."""
+    """The best floor over the whole history. Taking the best of each hour would credit the floors with their luck."""
     rows = f"FROM live_quality WHERE {in_use.terms.condition} AND sent = {in_use.sent}"
     query = f"""
         SELECT name, sum(users * ndcg), sum(users)

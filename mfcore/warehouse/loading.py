@@ -10,8 +10,8 @@ from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, count_rows, query_frame
 from mfcore.warehouse.keys import drop_unused_keys
-from mfcore.warehouse.ledger import SAMPLE, Entry, of_loads, read_ledger, versions, write_ledger
-from mfcore.warehouse.planning import Plan, plan_load
+from mfcore.warehouse.ledger import SAMPLE, LedgerEntry, of_loads, read_ledger, versions, write_ledger
+from mfcore.warehouse.planning import LoadPlan, plan_load
 from mfcore.warehouse.repeats import EVENT, count_shared, events_of, mark_superseded
 from mfcore.warehouse.staging import stage
 
@@ -48,13 +48,14 @@ def load_sources(
         "rejected (see the warehouse's rejects table)": rejected,
         "dated in the future, so their time is unknown": sum(one.future_times for one in cleaned),
     }
-    return Load(_notes(plan, sources, counts), added, removed, rejected, filtered)
+    return Load(_notes(plan, sources, counts), added=added, removed=removed, rejected=rejected, filtered=filtered)
 
 
-def _apply(connection: Connection, plan: Plan) -> tuple[int, int, int]:
-    """Count the events that were added and removed, and the new rows that only repeat an event."""
+def _apply(connection: Connection, plan: LoadPlan) -> tuple[int, int, int]:
+    """Change the stored events. Returns how many were added and removed, and how many new rows were only repeats."""
     dropped, new = events_of(plan.dropped), events_of(plan.new_entries)
-    returning = count_shared(connection, dropped, new) if plan.dropped and plan.added else 0
+    # A replaced file usually brings most of its events again, and those count as neither added nor removed.
+    carried_over = count_shared(connection, dropped, new) if plan.dropped and plan.added else 0
     times = _times_of(connection, plan.dropped + plan.new_entries)
     repeats_before = _count_repeats(connection)
     connection.execute(f"DELETE FROM rejects WHERE {of_loads(plan.dropped)}")
@@ -64,12 +65,15 @@ def _apply(connection: Connection, plan: Plan) -> tuple[int, int, int]:
     mark_superseded(connection, plan.ledger, times)
     more_repeats = _count_repeats(connection) - repeats_before
     _drop_appended_repeats(connection, plan)
-    added = inserted - returning - max(more_repeats, 0)
-    removed = deleted - returning + min(more_repeats, 0)
-    return max(added, 0), 0 if versions(plan.dropped, SAMPLE) else max(removed, 0), max(more_repeats, 0)
+    repeated = max(more_repeats, 0)
+    added = max(inserted - carried_over - repeated, 0)
+    removed = max(deleted - carried_over + min(more_repeats, 0), 0)
+    if versions(plan.dropped, SAMPLE):
+        removed = 0  # The generated sample was never the user's data.
+    return added, removed, repeated
 
 
-def _times_of(connection: Connection, entries: list[Entry]) -> str:
+def _times_of(connection: Connection, entries: list[LedgerEntry]) -> str:
     """An SQL condition that the times of these entries' events meet."""
     [(first, last)] = connection.sql(f"SELECT min(time), max(time) FROM {events_of(entries)}").fetchall()
     return "time IS NULL" + ("" if first is None else f" OR time BETWEEN {first} AND {last}")
@@ -79,7 +83,8 @@ def _count_repeats(connection: Connection) -> int:
     return count_rows(connection, "keyed_events WHERE is_superseded AND (SELECT bool_or(implicit) FROM sources)")
 
 
-def _insert(connection: Connection, plan: Plan) -> int:
+def _insert(connection: Connection, plan: LoadPlan) -> int:
+    """Store the staged events and the rejects of the added sources, and count those events."""
     rejects = [
         read.cleaned.rejects.with_columns(source=pl.lit(read.entry.name), load=load)
         for load, read in plan.added.items()
@@ -89,6 +94,7 @@ def _insert(connection: Connection, plan: Plan) -> int:
         query_frame(
             connection, "INSERT INTO rejects BY NAME FROM frame", pl.concat(rejects).cast({pl.Categorical: pl.String})
         )
+    # A source that was only read again keeps its old load number.
     moves = "".join(
         f"WHEN {read.entry.load} THEN {load} " for load, read in plan.added.items() if load != read.entry.load
     )
@@ -97,8 +103,8 @@ def _insert(connection: Connection, plan: Plan) -> int:
     return connection.execute(f"INSERT INTO keyed_events BY NAME {events}").fetchall()[0][0]
 
 
-def _drop_appended_repeats(connection: Connection, plan: Plan) -> None:
-    """An earlier version of a file is never read again, so it need not keep the events that the new one repeats."""
+def _drop_appended_repeats(connection: Connection, plan: LoadPlan) -> None:
+    """Delete the events of a file's earlier versions that its new one repeats. Those are never read again."""
     equal = " AND ".join(f"old.{column} IS NOT DISTINCT FROM new.{column}" for column in EVENT.split(", "))
     for load, read in plan.added.items():
         if earlier := versions(plan.kept, read.entry.name):
@@ -108,7 +114,7 @@ def _drop_appended_repeats(connection: Connection, plan: Plan) -> None:
             )
 
 
-def _notes(plan: Plan, sources: list[Source], counts: dict[str, int]) -> list[str]:
+def _notes(plan: LoadPlan, sources: list[Source], counts: dict[str, int]) -> list[str]:
     notes = [] if sources else ["No source was given, so the stored ratings are used, as they were read."]
     for outcome, names in plan.outcomes.items():
         if len(names) == 1:

@@ -28,13 +28,13 @@ def check_ownership(workspace: Workspace) -> None:
 
 
 def check_new_folder(workspace: Workspace) -> None:
-    """The same before the first turn, so that a refusal leaves nothing behind."""
+    """Check a folder that mfrec has not used yet. This takes no lock, so that a refusal leaves nothing behind."""
     if not workspace.internal.exists():
         check_ownership(workspace)
 
 
 def check_outputs(workspace: Workspace) -> None:
-    """The same for the files that a publish replaces."""
+    """Refuse a workspace in which a publish would replace a file that mfrec did not make."""
     tests = {
         workspace.published: lambda path: _has_tables(path, _PUBLISHED_TABLES, workspace),
         workspace.parquet: lambda path: _is_our_parquet(path, workspace),
@@ -57,13 +57,13 @@ def _refuse(paths: list[Path]) -> NoReturn:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """Those in the folder that are named after a published table."""
+    """The files in the folder that are named after a published table."""
     tables = re.findall(r"^CREATE TABLE (\w+)", PUBLISHED_SCHEMA.read_text(), re.MULTILINE)
     return [file for table in tables if (file := folder / f"{table}.parquet").is_file()]
 
 
 def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
-    """A file that is locked or damaged cannot be looked into. It counts as ours where mfrec has run before."""
+    """Whether the database has these tables. One that is locked or damaged passes where mfrec has run before."""
     if not database.is_file():
         return False
     try:

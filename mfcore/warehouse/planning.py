@@ -12,45 +12,47 @@ from mfcore.sources.settings import SourceSettings
 from mfcore.sources.values import as_numbers
 from mfcore.sql import Connection, count_rows
 from mfcore.warehouse.completeness import check_complete
-from mfcore.warehouse.ledger import SAMPLE, Entry, versions
+from mfcore.warehouse.ledger import SAMPLE, LedgerEntry, versions
 from mfcore.warehouse.repeats import EVENT, check_overlap, count_shared, events_of
-from mfcore.warehouse.staging import Read, Staged
+from mfcore.warehouse.staging import StagedLoad, StagedSource
 
 
 @dataclass
-class Plan:
-    kept: list[Entry]  # Their events stay.
-    dropped: list[Entry] = field(default_factory=list)  # Their events go.
-    added: dict[int, Read] = field(default_factory=dict)  # By the load number under which their events are stored.
-    outcomes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # The sources that each befell.
+class LoadPlan:
+    """What a load will do to the ledger and to the stored events."""
+
+    kept: list[LedgerEntry]  # Their events stay.
+    dropped: list[LedgerEntry] = field(default_factory=list)  # Their events go.
+    added: dict[int, StagedSource] = field(default_factory=dict)  # By the load number that their events get.
+    outcomes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # Sources, by outcome.
 
     @property
-    def ledger(self) -> list[Entry]:
+    def ledger(self) -> list[LedgerEntry]:
         """What the `sources` table will hold."""
         return self.kept + [replace(read.entry, load=load) for load, read in self.added.items()]
 
     @property
-    def new_entries(self) -> list[Entry]:
+    def new_entries(self) -> list[LedgerEntry]:
         return [read.entry for read in self.added.values()]
 
-    def drop(self, entries: list[Entry]) -> None:
+    def drop(self, entries: list[LedgerEntry]) -> None:
         self.kept = [entry for entry in self.kept if entry not in entries]
         self.dropped += entries
 
 
-def plan_load(connection: Connection, staged: Staged, settings: SourceSettings) -> Plan:
-    plan = Plan(staged.ledger)
+def plan_load(connection: Connection, staged: StagedLoad, settings: SourceSettings) -> LoadPlan:
+    plan = LoadPlan(staged.ledger)
     plan.outcomes["Unchanged"] += staged.unchanged
     if staged.reads and not staged.unchanged and not any(_has_content(read, plan) for read in staged.reads):
         raise InputError(f"{staged.reads[0].entry.name} has no rows of data.")
     if staged.reads and versions(plan.kept, SAMPLE):
         plan.drop(plan.kept)
         plan.outcomes["Removed, now that there is real data"].append(SAMPLE)
-    contents = _contents(connection) if staged.reads else {}
+    fingerprints = _fingerprints(connection) if staged.reads else {}
     # All old rows go before any new ones come, or content that moved between two files would pass for a copy.
-    changes = [change for read in staged.reads if (change := _make_way(connection, plan, read, contents, settings))]
-    for load, read in changes:
-        _admit(plan, load, read, contents)
+    changes = [_drop_replaced(connection, plan, read, fingerprints, settings) for read in staged.reads]
+    for load, read in filter(None, changes):
+        _admit(plan, load, read, fingerprints)
     if gone := [entry for entry in plan.kept if entry.is_gone]:
         outcome = "Gone, but their rows are kept (see --missing-source)"
         if settings.missing_source == "drop":
@@ -62,12 +64,12 @@ def plan_load(connection: Connection, staged: Staged, settings: SourceSettings) 
     return plan
 
 
-def _has_content(read: Read, plan: Plan) -> bool:
-    """A source that has become empty is judged later, as a changed one."""
+def _has_content(read: StagedSource, plan: LoadPlan) -> bool:
+    """Whether a source has rows, or once had. One that has become empty is judged later, as a changed one."""
     return bool(read.entry.row_count or versions(plan.kept, read.entry.name))
 
 
-def _contents(connection: Connection) -> dict[int, object]:
+def _fingerprints(connection: Connection) -> dict[int, object]:
     """For each load with events, a value that is equal where the events are. DuckDB's hashes are never stored."""
     events = events_of(None)
     counts = dict(connection.sql(f"SELECT load, count(*) FROM {events} GROUP BY load").fetchall())
@@ -78,15 +80,19 @@ def _contents(connection: Connection) -> dict[int, object]:
     return counts
 
 
-def _make_way(
-    connection: Connection, plan: Plan, read: Read, contents: dict[int, object], settings: SourceSettings
-) -> tuple[int, Read] | None:
+def _drop_replaced(
+    connection: Connection,
+    plan: LoadPlan,
+    read: StagedSource,
+    fingerprints: dict[int, object],
+    settings: SourceSettings,
+) -> tuple[int, StagedSource] | None:
     """Drop the versions that a source replaces, and say under which load it is stored. None if it is unchanged."""
     new, mode = read.entry, settings.changed_source
     if not (earlier := versions(plan.kept, new.name)):
         return new.load, read
     last = earlier[-1]
-    has_same_events = contents.get(last.load) == contents.get(new.load)
+    has_same_events = fingerprints.get(last.load) == fingerprints.get(new.load)
     may_have_other_rejects = last.row_count != new.row_count or (new.stamp and len(read.cleaned.rejects))
     if has_same_events and last.reading == new.reading and not may_have_other_rejects:
         seen_now = replace(new, load=last.load, most_rows=last.most_rows)
@@ -108,18 +114,18 @@ def _make_way(
     return (last.load if is_reread else new.load), read  # Reading it again does not make it newer.
 
 
-def _has_only_grown(connection: Connection, last: Entry, new: Entry) -> bool:
+def _has_only_grown(connection: Connection, last: LedgerEntry, new: LedgerEntry) -> bool:
     return count_shared(connection, events_of([last]), events_of([new])) == count_rows(connection, events_of([last]))
 
 
-def _admit(plan: Plan, load: int, read: Read, contents: dict[int, object]) -> None:
+def _admit(plan: LoadPlan, load: int, read: StagedSource, fingerprints: dict[int, object]) -> None:
     """Add a source's events, unless another source holds just the same."""
     new = read.entry
-    content = contents.get(new.load)
+    fingerprint = fingerprints.get(new.load)
     originals = [
         entry
         for entry in plan.kept + plan.new_entries
-        if content and (contents.get(entry.load), entry.implicit) == (content, new.implicit)
+        if fingerprint and (fingerprints.get(entry.load), entry.implicit) == (fingerprint, new.implicit)
     ]
     if not all(entry.is_gone for entry in originals):
         plan.outcomes["Skipped, as the same content is already loaded"].append(new.name)
@@ -135,23 +141,26 @@ def _admit(plan: Plan, load: int, read: Read, contents: dict[int, object]) -> No
     plan.added[load] = read
 
 
-def _check(connection: Connection, plan: Plan, settings: SourceSettings) -> None:
-    kinds = {entry.implicit: entry.name for entry in plan.ledger}
-    if True in kinds and False in kinds:
+def _check(connection: Connection, plan: LoadPlan, settings: SourceSettings) -> None:
+    """Refuse new sources that are of the wrong kind, have too many rejects, overlap, or break the rating scale."""
+    source_of_kind = {entry.implicit: entry.name for entry in plan.ledger}
+    rating_source, implicit_source = source_of_kind.get(False), source_of_kind.get(True)
+    if rating_source is not None and implicit_source is not None:
         raise InputError(
-            f"{kinds[False]} is read as ratings, but {kinds[True]} as implicit events. The two cannot be mixed. "
+            f"{rating_source} is read as ratings, but {implicit_source} as implicit events. The two cannot be mixed. "
             "Load all sources with --implicit or all without it, or give each kind its own --dir."
         )
     check_rejects({read.entry.name: read.cleaned for read in plan.added.values()}, settings.max_rejected)
-    if True in kinds and settings.overlap == "ask":
+    if implicit_source is not None and settings.overlap == "ask":
         check_overlap(connection, plan.kept, plan.new_entries)
-    if False in kinds and not settings.scale:
+    if rating_source is not None and not settings.scale:
         new, old = (_tally(connection, entries) for entries in (plan.new_entries, plan.kept))
         name = plan.new_entries[0].name + (" and the other new sources" if len(plan.added) > 1 else "")
         markers = [text for entry in plan.ledger for text in entry.options.get("unrated", [])]
-        check_scale(name, new, old["value"], as_numbers(pl.Series(markers, dtype=pl.String)).drop_nulls().to_list())
+        numeric_markers = as_numbers(pl.Series(markers, dtype=pl.String)).drop_nulls().to_list()
+        check_scale(name, new, earlier=old["value"], earlier_markers=numeric_markers)
 
 
-def _tally(connection: Connection, entries: list[Entry]) -> pl.DataFrame:
+def _tally(connection: Connection, entries: list[LedgerEntry]) -> pl.DataFrame:
     query = f"SELECT value, count(*) AS count FROM {events_of(entries)} WHERE value NOT NULL GROUP BY value"
     return pl.DataFrame(connection.sql(query))

@@ -58,7 +58,7 @@ class Staged:
         return self.folder / self.workspace.digests.name
 
     def write(self, tables: dict[str, pl.DataFrame], catalogue: pl.DataFrame, threads: int = 0) -> None:
-        """`catalogue` has item_id, title and the user's own columns."""
+        """Write the tables as a database and as Parquet. `catalogue` has item_id, title and the user's own columns."""
         with connect(self.database, threads, storage_version=STORAGE_VERSION) as connection:
             connection.execute("BEGIN")
             _create(connection)
@@ -70,7 +70,7 @@ class Staged:
             self._export(connection)
 
     def write_without(self, user_ids: list[str]) -> bool:
-        """The live publish, with no trace of these users. False if neither of its two copies can be read."""
+        """Write the live tables without these users. Returns False if neither the file nor its Parquet can be read."""
         workspace, draft = self.workspace, self.workspace.scratch / "draft.duckdb"
         if not (_copy_database(workspace.published, draft) or _import_parquet(workspace.parquet, draft)):
             return False
@@ -102,7 +102,10 @@ class Staged:
         flush(self.workspace.internal)
 
     def promote(self, keep_previous: bool = True) -> None:
-        """Readers see the old database or the new, and the old Parquet folder or the new. It is safe to repeat."""
+        """Make the files live. It is safe to repeat.
+
+        Readers see the old database or the new, and the old Parquet folder or the new.
+        """
         workspace = self.workspace
         if self.parquet.exists():
             self.parquet.rename(workspace.folder / self._link.readlink())
@@ -175,7 +178,7 @@ def _every_cell(rows: str) -> str:
 
 
 def _copy_database(database: Path, copy: Path) -> bool:
-    """Whether there is a whole one to copy."""
+    """Copy the database, and say whether it was there and undamaged."""
     try:
         with attached(copyfile(database, copy)) as connection:
             for table in table_names(connection):
@@ -207,6 +210,7 @@ def _import_parquet(folder: Path, database: Path) -> bool:
 
 
 def _create(connection: Connection) -> None:
+    """Create the published tables and macros. The comments in their SQL become the database's own."""
     schema = PUBLISHED_SCHEMA.read_text()
     comments = []
     for table, comment, columns in re.findall(r"CREATE TABLE (\w+) \(  -- (.*?)\n(.*?)\n\);", schema, re.DOTALL):
@@ -219,9 +223,8 @@ def _create(connection: Connection) -> None:
 def _with_catalogue(connection: Connection, items: pl.DataFrame, catalogue: pl.DataFrame) -> pl.DataFrame:
     """Add the user's columns to the table and to the frame. One that is named like ours gets an underscore."""
     taken = {name.lower() for name in (*items.columns, *catalogue.columns)}
-    for name, kind in query_frame(
-        connection, "SELECT column_name, column_type FROM (DESCRIBE frame)", catalogue
-    ).rows():
+    described = query_frame(connection, "SELECT column_name, column_type FROM (DESCRIBE frame)", catalogue)
+    for name, kind in described.rows():
         if name not in ("item_id", "title"):
             free = name
             while name.lower() in items.columns and free.lower() in taken:

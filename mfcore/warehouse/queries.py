@@ -12,7 +12,7 @@ Row = dict[str, Any]
 
 
 def user_query(connection: Connection, query: str) -> tuple[list[str], list[tuple]]:
-    """The column names and the rows. A mistake in the query is bad input."""
+    """Run a user's query, and return its column names and rows. A mistake in the query is bad input."""
     try:
         result = connection.sql(query)
         if result is None:
@@ -44,7 +44,7 @@ def check_list_name(connection: Connection, name: str) -> None:
 
 
 def user_list(connection: Connection, user_id: str, name: str = MAIN) -> tuple[list[Row], bool]:
-    """The list, and whether the user is known."""
+    """Return a user's list, and whether the user is known."""
     user, arguments = quoted_text(user_id), ""
     if name != MAIN:
         check_list_name(connection, name)
@@ -54,7 +54,7 @@ def user_list(connection: Connection, user_id: str, name: str = MAIN) -> tuple[l
 
 
 def similar_items(connection: Connection, item_id: str) -> tuple[list[Row], str]:
-    """The neighbours, and the item's own title."""
+    """Return an item's neighbours, and its own title."""
     item = quoted_text(item_id)
     if not (found := select(connection, f"SELECT coalesce(title, item_id) AS name FROM items WHERE item_id = {item}")):
         raise InputError(f"No published item has the id {item_id!r}.")

@@ -11,14 +11,14 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sql import Connection, count_rows, query_frame
-from mfcore.warehouse.ledger import Entry, of_loads
+from mfcore.warehouse.ledger import LedgerEntry, of_loads
 
 EVENT = "user_key, item_key, type_key, value, time"  # Rows that are equal in these tell of the same event.
 HASHES_AT_ONCE = 25_000_000
 MIN_PLAIN_OVERLAP = 10  # Fewer shared events may be chance.
 
 
-def events_of(entries: list[Entry] | None) -> str:
+def events_of(entries: list[LedgerEntry] | None) -> str:
     """A query in brackets for the events of these entries, or of all, whether stored or staged."""
     both = f"SELECT load, {EVENT} FROM keyed_events UNION ALL SELECT load, {EVENT} FROM staged"
     return f"(FROM ({both}) WHERE {'true' if entries is None else of_loads(entries)})"
@@ -27,66 +27,73 @@ def events_of(entries: list[Entry] | None) -> str:
 def count_shared(connection: Connection, old: str, new: str, columns: str = EVENT) -> int:
     """Count the events that two tables, or queries in brackets, have in common. A repeat counts again."""
     both = f"SELECT hash({columns}) AS event, 1 AS side FROM {old} UNION ALL SELECT hash({columns}), -1 FROM {new}"
+    # Of a and b copies, the sides share min(a, b), which is (a + b - |a - b|) / 2.
     pairs = f"SELECT (count(*) - abs(sum(side))) // 2 AS shared FROM ({both}) GROUP BY event"
     return connection.sql(f"SELECT coalesce(sum(shared), 0) FROM ({pairs})").fetchall()[0][0]
 
 
-def mark_superseded(connection: Connection, ledger: list[Entry], times: str = "true") -> None:
+def mark_superseded(connection: Connection, ledger: list[LedgerEntry], times: str = "true") -> None:
     """Decide again which rows count. Of implicit events, only those whose time meets the condition are looked at."""
     if any(entry.implicit for entry in ledger):
-        scope, losers = times, _repeated_events(connection, ledger, times)
+        scope, superseded = times, _repeated_events(connection, ledger, times)
     else:
-        scope, losers = "true", _outranked_ratings(connection)
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE losers AS {losers}")
+        scope, superseded = "true", _outranked_ratings(connection)
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE superseded AS {superseded}")
     connection.execute(
         f"""UPDATE keyed_events SET is_superseded = NOT is_superseded
-        WHERE ({scope}) AND is_superseded <> (rowid IN (FROM losers));
-        DROP TABLE losers; DROP TABLE contested"""
+        WHERE ({scope}) AND is_superseded <> (rowid IN (FROM superseded));
+        DROP TABLE superseded; DROP TABLE possible_repeats"""
     )
 
 
 def _outranked_ratings(connection: Connection) -> str:
-    """A rating beats a mere sighting. Then the later time wins, then the later load, then the higher rating."""
+    """A query for the rows that lose to another of their pair.
+
+    A rating beats an unrated row. Then the later time wins, then the later load, then the higher rating.
+    """
     return f"""
-        SELECT row FROM {_contested(connection, "user_key, item_key", "true")}
+        SELECT row FROM {_possible_repeats(connection, "user_key, item_key", "true")}
         QUALIFY row_number() OVER (
             PARTITION BY user_key, item_key ORDER BY value IS NULL, time DESC NULLS LAST, load DESC, value DESC, row
         ) > 1"""
 
 
-def _repeated_events(connection: Connection, ledger: list[Entry], times: str) -> str:
-    """Equal lines in one source are separate events, so the load with the most of them counts, or else the latest."""
+def _repeated_events(connection: Connection, ledger: list[LedgerEntry], times: str) -> str:
+    """A query for the rows that repeat an event of another load.
+
+    Equal lines in one source are separate events, so the load with the most of them counts, or else the latest.
+    """
     apart = [] if _merges_untimed(ledger) else _untimed(connection, ledger, "keyed_events")
     scope = f"({times}) AND NOT {of_loads(apart)}" if len(ledger) - len(apart) > 1 else "false"
-    copies = (
-        f"SELECT *, count(*) OVER (PARTITION BY {EVENT}, load) AS copies FROM {_contested(connection, EVENT, scope)}"
-    )
+    rows = _possible_repeats(connection, EVENT, scope)
+    copies = f"SELECT *, count(*) OVER (PARTITION BY {EVENT}, load) AS copies FROM {rows}"
     return f"SELECT row FROM ({copies}) QUALIFY load <> arg_max(load, (copies, load)) OVER (PARTITION BY {EVENT})"
 
 
-def _contested(connection: Connection, columns: str, scope: str) -> str:
+def _possible_repeats(connection: Connection, columns: str, scope: str) -> str:
     """A query in brackets for the rows that may equal another in these columns. Usually they are few."""
     parts = count_rows(connection, f"keyed_events WHERE {scope}") // HASHES_AT_ONCE + 1
-    connection.execute("CREATE OR REPLACE TEMP TABLE contested (hash UBIGINT)")
+    connection.execute("CREATE OR REPLACE TEMP TABLE possible_repeats (hash UBIGINT)")
     for part in range(parts):
         in_part = f"hash % {parts} = {part}" if parts > 1 else "true"
         query = f"SELECT hash({columns}) AS hash FROM keyed_events WHERE ({scope}) AND {in_part}"
         hashes = np.sort(pl.DataFrame(connection.sql(query))["hash"].to_numpy())  # Far quicker than GROUP BY.
         repeated = pl.DataFrame({"hash": hashes[1:][hashes[1:] == hashes[:-1]]}).unique()
-        query_frame(connection, "INSERT INTO contested FROM frame", repeated)
-    return f"(SELECT rowid AS row, * FROM keyed_events WHERE ({scope}) AND hash({columns}) IN (FROM contested))"
+        query_frame(connection, "INSERT INTO possible_repeats FROM frame", repeated)
+    has_repeated_hash = f"hash({columns}) IN (FROM possible_repeats)"
+    return f"(SELECT rowid AS row, * FROM keyed_events WHERE ({scope}) AND {has_repeated_hash})"
 
 
-def _merges_untimed(ledger: list[Entry]) -> bool:
+def _merges_untimed(ledger: list[LedgerEntry]) -> bool:
     return any(entry.options.get("overlap") == "merge" for entry in ledger)
 
 
-def _untimed(connection: Connection, entries: list[Entry], events: str) -> list[Entry]:
+def _untimed(connection: Connection, entries: list[LedgerEntry], events: str) -> list[LedgerEntry]:
     timed = {load for (load,) in connection.sql(f"SELECT DISTINCT load FROM {events} WHERE time NOT NULL").fetchall()}
     return [entry for entry in entries if entry.load not in timed]
 
 
-def check_overlap(connection: Connection, kept: list[Entry], new: list[Entry]) -> None:
+def check_overlap(connection: Connection, kept: list[LedgerEntry], new: list[LedgerEntry]) -> None:
     """Stop when new sources plainly repeat earlier ones, but have no times to prove it."""
     if len(kept + new) < 2 or _merges_untimed(kept):
         return

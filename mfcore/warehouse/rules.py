@@ -23,9 +23,9 @@ def read_rule_files(settings: ListRules, encoding: str) -> Rules:
         return read_id_columns(path, encoding, ("item_id",))["item_id"]
 
     return Rules(
-        item_ids(settings.block) if settings.block else (),
-        item_ids(settings.allow) if settings.allow else None,
-        read_id_columns(settings.exclude, encoding, ("user_id", "item_id")) if settings.exclude else None,
+        block=item_ids(settings.block) if settings.block else (),
+        allow=item_ids(settings.allow) if settings.allow else None,
+        exclude=read_id_columns(settings.exclude, encoding, ("user_id", "item_id")) if settings.exclude else None,
     )
 
 
@@ -39,7 +39,8 @@ def load_lists(
     connection: Connection, settings: RuleSettings, top_n: int, encoding: str, dataset: Dataset
 ) -> dict[str, ListPlan]:
     """The plan of every list, in the order in which they are made."""
-    plans, dataset = {}, dataset.with_whole_catalogue()
+    dataset = dataset.with_whole_catalogue()
+    plans = {}
     for name, given in settings.rules_by_list().items():
         try:
             rules = load_rules(connection, given, encoding, dataset, name)
@@ -50,7 +51,10 @@ def load_lists(
 
 
 def load_rules(connection: Connection, settings: ListRules, encoding: str, dataset: Dataset, name: str = MAIN) -> Rules:
-    """All the rules on items become one allow list. The blocked ones are also kept apart, as they are no reasons."""
+    """Turn one list's settings into `Rules`.
+
+    All the rules on items become one allow list. The blocked items are named too, as they must not be given as reasons.
+    """
     dataset = dataset.with_whole_catalogue()
     files, items = read_rule_files(settings, encoding), dataset.items
     check_columns(settings.max_per, dataset.catalogue)
@@ -90,7 +94,7 @@ def idle_rules(settings: RuleSettings, plans: dict[str, ListPlan], encoding: str
 
 
 def lists_digest(plans: dict[str, ListPlan]) -> str:
-    """Of plans from `load_lists`. The catalogue has a digest of its own."""
+    """A digest of the plans from `load_lists`, without the catalogue, which has its own."""
     digest = hashlib.sha256()
     for name, plan in plans.items():
         values = [getattr(plan.rules, field.name) for field in fields(Rules) if field.name != "catalogue"]

@@ -15,43 +15,45 @@ from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame
 from mfcore.warehouse.keys import ROLES, keys_of, without_forgotten
-from mfcore.warehouse.ledger import Entry
+from mfcore.warehouse.ledger import LedgerEntry
 
 ROWS_PER_WRITE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Read:
+class StagedSource:
     """A source that was read. Its staged events carry the entry's load number, which no stored event has."""
 
-    entry: Entry
+    entry: LedgerEntry
     cleaned: Cleaned
 
 
 @dataclass(frozen=True)
-class Staged:
-    ledger: list[Entry]  # The stored entries, under the names that their files have now.
+class StagedLoad:
+    ledger: list[LedgerEntry]  # The stored entries, under the names that their files have now.
     unchanged: list[str]
-    reads: list[Read]
+    reads: list[StagedSource]
 
 
 def stage(
     connection: Connection,
-    ledger: list[Entry],
+    ledger: list[LedgerEntry],
     sources: list[Source],
     settings: SourceSettings,
     progress: Callable[[float], None],
-) -> Staged:
+) -> StagedLoad:
+    """Read each source that is new, has changed, or is to be read with other settings."""
     writer, workspace = _Writer(connection), _folder_of(connection)
     listed = {source.name for source in sources}
     first_load = max((entry.load for entry in ledger), default=0) + 1
-    known: dict[str, list[Entry]] = {}  # Each source's versions, oldest first.
+    known: dict[str, list[LedgerEntry]] = {}  # Each source's versions, oldest first.
     for entry in ledger:
         known.setdefault(entry.name, []).append(entry)
     unchanged: list[str] = []
-    reads: list[Read] = []
+    reads: list[StagedSource] = []
     for done, source in enumerate(sources, 1):
-        entry = _new_entry(source, first_load + len(reads), workspace, known.get(source.name, []), settings)
+        load, earlier = first_load + len(reads), known.get(source.name, [])
+        entry = _new_entry(source, load, workspace, earlier, settings)
         if entry.name not in known and (former_name := _former_name(known, entry, listed)):
             known[entry.name] = [
                 replace(version, name=entry.name, path=entry.path, relative_name=entry.relative_name)
@@ -66,7 +68,7 @@ def stage(
             reads.append(_finished(connection, source, entry, cleaned))
         progress(done / len(sources))
     writer.flush()
-    return Staged([entry for entries in known.values() for entry in entries], unchanged, reads)
+    return StagedLoad([entry for entries in known.values() for entry in entries], unchanged, reads)
 
 
 def _folder_of(connection: Connection) -> Path:
@@ -75,7 +77,9 @@ def _folder_of(connection: Connection) -> Path:
     return Path(path or "").resolve().parent
 
 
-def _new_entry(source: Source, load: int, workspace: Path, earlier: list[Entry], settings: SourceSettings) -> Entry:
+def _new_entry(
+    source: Source, load: int, workspace: Path, earlier: list[LedgerEntry], settings: SourceSettings
+) -> LedgerEntry:
     """What can be known of a source without parsing it."""
     path = str(source.path) if source.path else None
     stamp, digest = source.stamp(), None
@@ -83,7 +87,15 @@ def _new_entry(source: Source, load: int, workspace: Path, earlier: list[Entry],
         digest = next((entry.file_digest for entry in earlier if entry.stamp == stamp), None)
         digest = digest or _file_digest(source.path) + source.table
     relative_name = os.path.relpath(path, workspace) if path else None
-    return Entry(load, source.name, path, relative_name, stamp, digest, settings.reading())
+    return LedgerEntry(
+        load=load,
+        name=source.name,
+        path=path,
+        relative_name=relative_name,
+        stamp=stamp,
+        file_digest=digest,
+        reading=settings.reading(),
+    )
 
 
 def _file_digest(path: Path) -> str:
@@ -91,16 +103,17 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _former_name(known: dict[str, list[Entry]], new: Entry, listed: set[str]) -> str | None:
-    """A file that was renamed, or moved together with the workspace, carries on as the source that it was."""
+def _former_name(known: dict[str, list[LedgerEntry]], new: LedgerEntry, listed: set[str]) -> str | None:
+    """The name under which a file is stored, if it has since been renamed or moved together with the workspace."""
     unlisted = [entry for name, entries in known.items() if name not in listed for entry in entries if entry.path]
     moved = [entry for entry in unlisted if entry.relative_name == new.relative_name]
-    twins = [entry for entry in unlisted if new.file_digest and entry.file_digest == new.file_digest]
-    former_selves = moved + [twin for twin in twins if twin.is_gone or twin.reading != new.reading]
-    return former_selves[0].name if former_selves else None
+    copies = [entry for entry in unlisted if new.file_digest and entry.file_digest == new.file_digest]
+    renamed = [entry for entry in copies if entry.is_gone or entry.reading != new.reading]
+    return next((entry.name for entry in moved + renamed), None)
 
 
-def _finished(connection: Connection, source: Source, entry: Entry, cleaned: Cleaned) -> Read:
+def _finished(connection: Connection, source: Source, entry: LedgerEntry, cleaned: Cleaned) -> StagedSource:
+    """Complete an entry with what reading the source showed."""
     if source.stamp() != entry.stamp:
         raise InputError(
             f"{source.name} is still being written, so nothing was changed. Run again when it is complete."
@@ -112,7 +125,7 @@ def _finished(connection: Connection, source: Source, entry: Entry, cleaned: Cle
     )
     if columns := cleaned.columns:
         entry = replace(entry, columns=str(columns), implicit=columns.implicit if cleaned.event_count else None)
-    return Read(entry, cleaned)
+    return StagedSource(entry, cleaned)
 
 
 class _Writer:

@@ -39,9 +39,8 @@ def write_report(history: History, run: Run, database: Path, page: Path) -> None
     shown["trends"] = _trends(history, training, shown["is_outdated"])
     shown["in_use"] = _live_verdict(shown["pools"])
 
-    columns = [
-        name for rows in (shown["quality"], layout.leaderboard(training.summary)) for row in rows for name in row
-    ]
+    score_rows = [*shown["quality"], *layout.leaderboard(training.summary)]
+    columns = [name for row in score_rows for name in row]
     terms = [*OF_COMPARISONS, "scorer", *columns]
     page.write_text(_render("report", terms, run=run, **shown), "utf-8")
 
@@ -51,7 +50,7 @@ def backtest_page(result: Row) -> str:
 
 
 def _live_verdict(pools: list[Row]) -> verdict.Verdict | None:
-    """On the main list. A few users who show no clear gap say less than the validation did, and give none."""
+    """The verdict on the main list in use. There is none while only a few users show no clear gap."""
     for pool in pools:
         is_telling = pool["standing"] in ("better", "worse") or pool["users"] >= live_pools.POINT_USERS
         if pool["list"] == MAIN and not pool["sent"] and is_telling:
@@ -60,7 +59,7 @@ def _live_verdict(pools: list[Row]) -> verdict.Verdict | None:
 
 
 def _validation(training: Run, changes: list[str]) -> Row:
-    """Its figures for lists are shown only while lists are made as they were then."""
+    """What the page shows of a training. Its lists' figures are left out once the lists' settings have changed."""
     scores: Row = {"list_split": None, "drivers": []} | training.summary
     judged = [] if changes else [row for row in scores["list_quality"] if row.get("hit_rate") is not None]
     contenders = [row for row in judged if row["winner"] or row["model"] in FLOOR_NAMES]
@@ -77,7 +76,7 @@ def _validation(training: Run, changes: list[str]) -> Row:
 def _trends(history: History, training: Run, is_outdated: bool) -> dict[str, list[tuple[int, float]]]:
     """Each figure over the trainings that measured it as this one did."""
 
-    def terms_of(run: Run) -> dict[str, Any]:
+    def test_setups(run: Run) -> dict[str, Any]:
         return {
             "NDCG": (run.data.is_sample, run.data.implicit, run.scores["judged_by"]),
             "RMSE": (run.data.is_sample, run.data.scale, run.scores["split"]),
@@ -86,7 +85,7 @@ def _trends(history: History, training: Run, is_outdated: bool) -> dict[str, lis
     trainings = [run for run in history.runs if (run.kind, run.status) == ("train", "published")]
     trends = {}
     for figure in ["RMSE"] if is_outdated else ["NDCG", "RMSE"]:
-        alike = [run for run in trainings if terms_of(run)[figure] == terms_of(training)[figure]]
+        alike = [run for run in trainings if test_setups(run)[figure] == test_setups(training)[figure]]
         points = [(run.run_id, value) for run in alike if (value := run.scores[figure.lower()]) is not None]
         if len(points) > 1:
             trends[figure] = points[-TREND_RUNS:]

@@ -55,7 +55,7 @@ def error_by_activity(rows: list[Row], winner: str) -> str:
 
 
 def trend(points: list[tuple[int, float]], figure: str) -> str:
-    """From pairs of a run's number and its figure."""
+    """Draw one figure over the runs, from pairs of a run's number and its value."""
     runs, values = map(list, zip(*points, strict=True))
     span = (0.95 * min(values), 1.05 * max(values) or 1)
     return _image(pygal.Line, {figure: values}, x_title="run", y_title=figure, range=span, **_few_labels(runs))

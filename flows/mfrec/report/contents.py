@@ -12,29 +12,26 @@ SAMPLE_USERS, HISTORY_ITEMS, LIST_ITEMS = 3, 8, 5
 
 
 def describe_lists(tables: Connection, settings: Row, user_ids: list[str]) -> list[Row]:
-    """A named list's example is one of these users, so that the page names no others."""
+    """Each list's rules and reach. A named list's example is one of these users, so that the page names no others."""
     main = {"name": MAIN, "rules": "", "example": None} | _reach(tables, "recommendations")
     described = [main]
     for name, rules in settings.get("lists", {}).items():
         examples = (
             {"user_id": user, "rows": queries.user_list(tables, user, name)[0][:LIST_ITEMS]} for user in user_ids
         )
-        described.append(
-            {
-                "name": name,
-                "rules": "; ".join(
-                    f"{rule} = {json.dumps(value, ensure_ascii=False)}"
-                    for rule, value in rules.items()
-                    if value is not None
-                ),
-                "example": next((example for example in examples if example["rows"]), None),
-            }
-            | _reach(tables, f"(FROM lists WHERE list = {quoted_text(name)})")
-        )
+        example = next((example for example in examples if example["rows"]), None)
+        reach = _reach(tables, f"(FROM lists WHERE list = {quoted_text(name)})")
+        described.append({"name": name, "rules": _rules_text(rules), "example": example} | reach)
     return described
 
 
+def _rules_text(rules: Row) -> str:
+    given = {rule: value for rule, value in rules.items() if value is not None}
+    return "; ".join(f"{rule} = {json.dumps(value, ensure_ascii=False)}" for rule, value in given.items())
+
+
 def _reach(tables: Connection, rows: str) -> Row:
+    """How many users and items one list's rows cover, and its most listed items."""
     [counts] = queries.select(
         tables,
         f"""SELECT count(*) FILTER (rank = 1) AS users, count(DISTINCT item_id) AS distinct_items,
@@ -76,6 +73,6 @@ def describe_factors(tables: Connection) -> list[Row]:
         WHERE rank <= 3 GROUP BY factor, pole ORDER BY factor, pole""",
     )
     return [
-        {"contrast": factor} | dict(zip(("one end", "the other end"), (end["names"] for end in ends), strict=True))
-        for factor, ends in groupby(poles, lambda end: end["factor"])
+        {"contrast": factor, "one end": high["names"], "the other end": low["names"]}
+        for factor, (high, low) in groupby(poles, lambda pole: pole["factor"])
     ]
