@@ -19,12 +19,10 @@ import polars as pl
 import scipy.linalg
 
 import mfrec
-from mfcore.models.catalogue import RATING_TRAINERS
+from mfcore import Dataset, Ratings
+from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
 from mfcore.sql import query_frame
 from mfcore.warehouse.workspace import Workspace
-
-# The split has no times and no items file. Any other scorer would be left out, and its row would show a stand-in.
-UNTIMED_SCORERS = ("ease", "local_ease", "implicit_als", "cooccurrence", "user_knn", "popular", "plsa", "lda")
 
 
 def score_run(train, test, implicit, later=None, **settings):
@@ -39,6 +37,15 @@ def score_run(train, test, implicit, later=None, **settings):
             lists = pl.DataFrame(published.sql("SELECT user_id, rank, item_id FROM recommendations"))
     error = None if implicit else holdout.rmse(pairs["predicted"].to_numpy(), pairs["rating"])
     return error, holdout.ndcg(lists, train, test, implicit)
+
+
+def each_model(train, implicit):
+    """The settings that run each model alone. One that the data does not allow has none, as a stand-in would run."""
+    dataset = Dataset(Ratings.from_frame(train, implicit=implicit))
+    raters = [] if implicit else [name for name, trainer in RATING_TRAINERS.items() if not trainer.needs_times]
+    scorers = [name for name, trainer in INTEREST_TRAINERS.items() if not trainer().missing(dataset)]
+    by_rating = {name: {"models": name, "ranking": "predicted_rating"} for name in raters}
+    return by_rating | {name: {"models": "als", "interest_models": name} for name in scorers}
 
 
 def score_fold_in(train, test, implicit):
@@ -94,14 +101,10 @@ def main():
     for flag in ("--implicit", "--each", "--peers", "--fold-in"):
         parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
-    runs = {"mfrec, defaults": {}}
-    if arguments.each:
-        names = [] if arguments.implicit else [name for name, kind in RATING_TRAINERS.items() if not kind.needs_times]
-        runs |= {name: {"models": name, "ranking": "predicted_rating"} for name in names}
-        runs |= {name: {"models": "als", "interest_models": name} for name in UNTIMED_SCORERS}
     print("| Data | Model | RMSE | NDCG@10 |\n|---|---|---|---|")
     for path in arguments.ratings:
         sides = (*holdout.read_split(path, arguments.seed, arguments.implicit), arguments.implicit)
+        runs = {"mfrec, defaults": {}} | (each_model(sides[0], arguments.implicit) if arguments.each else {})
         rows = [(name, *score_run(*sides, **settings)) for name, settings in runs.items()]
         rows += score_fold_in(*sides) if arguments.fold_in else ()
         rows += score_peers(*sides) if arguments.peers else ()

@@ -88,16 +88,19 @@ def _fit_rating_model(name, path):
 def scorers(load):
     """Each scorer's fit on 1M events with times and an items file."""
     for name in INTEREST_TRAINERS:
-        apart(_fit_scorer, name, load.shape("1M"))
+        apart(_fit_scorer, name, load)
 
 
-def _fit_scorer(name, shape):
-    trainer, dataset = INTEREST_TRAINERS[name](), _shop_dataset(shape)
-    if reason := trainer.missing(dataset):
-        print(f"| `{name}` | Left out: {reason} | | |", flush=True)
-        return
-    trainer.fit(_shop_dataset(WARM_UP))
-    timed(f"`{name}`, 1M events", partial(trainer.fit, _shop_dataset(shape)))  # Afresh, with nothing derived yet.
+def _fit_scorer(name, load):
+    """On the first shape for which a run would use it."""
+    trainer = INTEREST_TRAINERS[name]()
+    for shape in (load.shape("1M"), load.shape("1M, long tail")):
+        if not (reason := trainer.missing(_shop_dataset(shape))):
+            trainer.fit(_shop_dataset(WARM_UP))
+            # The data is made anew, so that the time includes all that the scorer derives from it.
+            timed(f"`{name}`, 1M events, {shape.items:,} items", partial(trainer.fit, _shop_dataset(shape)))
+            return
+    print(f"| `{name}` | Left out: {reason} | | |", flush=True)
 
 
 def _shop_dataset(shape):

@@ -60,7 +60,9 @@ def command(name, *words, quality=None, **environment):
         if status:
             raise SystemExit(f"{name or words} failed: {errors.read().decode()}{output.read().decode()}")
         if name:
-            row(name, seconds, usage.ru_maxrss, quality(json.load(output)) if quality else "")
+            # A child inherits this process's peak, so a figure that is no higher says nothing of the command.
+            kilobytes = usage.ru_maxrss if usage.ru_maxrss > peak_kilobytes() else 0
+            row(name, seconds, kilobytes, quality(json.load(output)) if quality else "")
 
 
 def mfrec(name, *words, quality=None, **environment):
