@@ -16,8 +16,20 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _as_names(value: Any) -> Any:
-    return [name.strip().lower() for part in _as_list(value) for name in str(part).split(",") if name.strip()]
+def split_commas(value: Any) -> list[str]:
+    """On the command line, several values come as text with commas. Each element of a list is split likewise."""
+    parts = [part.strip() for text in _as_list(value) for part in str(text).split(",")]
+    return [part for part in parts if part]
+
+
+def split_pairs(value: Any) -> dict[str, str]:
+    """Read text such as view=1,purchase=10."""
+    pairs = (part.partition("=") for part in split_commas(value))
+    return {name: number for name, _, number in pairs}
+
+
+def _as_names(value: Any) -> list[str]:
+    return [name.lower() for name in split_commas(value)]
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -88,7 +100,7 @@ class SourceSettings(Options):
     @classmethod
     def _split_events(cls, value: Any) -> Any:
         if not isinstance(value, dict):
-            value = dict(pair.partition("=")[::2] for pair in _as_names(value))
+            value = split_pairs(value)
         return {str(name).strip().lower(): weight for name, weight in value.items()}
 
     @field_validator("scale", mode="before")
@@ -114,17 +126,17 @@ class SourceSettings(Options):
 
     @property
     def is_implicit(self) -> bool:
-        """Only implicit events have types, so any setting about types says as much."""
+        """Whether the settings say that the data is implicit. Any setting about event types says as much."""
         return bool(self.implicit or self.events or self.seen_events or self.event_column.lower() not in ("", "none"))
 
     def reading(self) -> str:
         """The settings that decide which events a source gives, as JSON."""
         columns = {"user_column", "item_column", "rating_column", "time_column", "event_column"}
         others = {"encoding", "delimiter", "decimal_mark", "date_format", "where", "implicit", "unrated", "scale"}
-        others |= {"overlap"} if self.overlap == "merge" else set()
-        return self.model_copy(update={"implicit": self.is_implicit}).model_dump_json(
-            include=columns | others, exclude_defaults=True
-        )
+        if self.overlap == "merge":
+            others.add("overlap")
+        resolved = self.model_copy(update={"implicit": self.is_implicit})
+        return resolved.model_dump_json(include=columns | others, exclude_defaults=True)
 
 
 def without_password(text: str) -> str:

@@ -8,19 +8,15 @@ from pydantic import BeforeValidator, Field, PositiveInt, create_model, model_va
 
 from mfcore.options import Options
 from mfcore.ranking import MAIN
-from mfcore.sources.settings import Text
+from mfcore.sources.settings import Text, split_commas, split_pairs
 
 
 def _as_parts(value: Any) -> Any:
-    """On the command line, several values come as text with commas."""
-    if not isinstance(value, str | list | tuple):
-        return value
-    given = [value] if isinstance(value, str) else value
-    return [part.strip() for text in given for part in str(text).split(",") if part.strip()]
+    return split_commas(value) if isinstance(value, str | list | tuple) else value
 
 
 def _as_caps(value: Any) -> Any:
-    return dict(pair.partition("=")[::2] for pair in _as_parts(value)) if isinstance(value, str | list) else value
+    return split_pairs(value) if isinstance(value, str | list) else value
 
 
 class ListRules(Options):
@@ -39,13 +35,13 @@ class ListRules(Options):
     only_seen: bool = False
     """List only items that the user already has, as for "buy again"."""
     max_per: Annotated[dict[str, PositiveInt], BeforeValidator(_as_caps)] = Field(default={})
-    """At most so many items of a list share a value of an items column, such as brand=2."""
+    """A cap on the items of a list that share a value of an items column, such as brand=2."""
     variety: float = Field(default=0.0, ge=0, le=1)
     """From 0 to 1: how far near-duplicates of a list's earlier items are pushed down."""
     rest_days: float = Field(default=0.0, ge=0, le=3650)
-    """Leave out what `mfrec sent` recorded for this list and user in so many days."""
+    """Leave out what `mfrec sent` recorded for this list and user within this many days."""
     new_slots: int = Field(default=0, ge=0)
-    """The places of each list that are kept for items that few or no users know yet."""
+    """How many places of each list are kept for items that few or no users know yet."""
     apart_from: Annotated[list[str], BeforeValidator(_as_parts)] = Field(default=[])
     """Other lists on the same page. What those hold for a user stays out of this one."""
 
@@ -99,8 +95,5 @@ class RuleSettings(ListRules):
             raise ValueError(f"apart_from: it goes in a circle through {circle}. One list must choose first") from None
 
     def length_of(self, name: str, top_n: int) -> int:
+        """The length of one list, where `top_n` is that of the main list."""
         return top_n if name == MAIN else self.lists[name].top_n or top_n
-
-    @property
-    def any_list_keeps_seen(self) -> bool:
-        return any(rules.keep_seen or rules.only_seen for rules in self.rules_by_list().values())
