@@ -27,6 +27,7 @@ import exam_rivals
 import numpy as np
 import polars as pl
 from exam_rivals import Task
+from run_cases import compile_kernels
 
 from mfcore import Dataset, Ratings, split
 from mfcore.data.split import method_for_lists
@@ -65,7 +66,7 @@ def run_mfrec(folder):
         workspace = Path(scratch, "workspace")
         words = [sys.executable, "-m", "mfrec", "run", "--config", copy / "mfrec.toml", "--dir", workspace]
         started = perf_counter()
-        done = subprocess.run(words, capture_output=True, text=True, env=os.environ | {"PREFECT_API_URL": ""})
+        done = subprocess.run(words, capture_output=True, text=True)
         seconds = perf_counter() - started
         if done.returncode:
             raise SystemExit(f"{folder.name} failed: {done.stderr}")
@@ -115,6 +116,8 @@ def main():
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     parser.add_argument("--peers", action="store_true", help="also implicit's ALS, BM25 and cosine models")
     arguments = parser.parse_args()
+    os.environ.pop("PREFECT_API_URL", None)
+    compile_kernels()
     print("| Exam | Lists | NDCG | mfrec's lead, with its standard error | Time | Tuning |\n|---|---|---|---|---|---|")
     for folder in arguments.folders:
         if not folder.is_file():  # A wildcard may also match a README.

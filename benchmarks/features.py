@@ -11,21 +11,13 @@ from pathlib import Path
 
 from engine_cases import calls, formats, models, scorers
 from list_cases import lists, quality
-from measuring import apart, heading, mfrec
-from run_cases import cold, huge, interfaces, large, large_events, runs, scripted, shapes
-from shop import history_lengths
-from workload import Workload, write_shop
+from measuring import heading
+from run_cases import cold, compile_kernels, huge, interfaces, large, large_events, runs, scripted, shapes
+from workload import Workload
 
 QUICK = (runs, shapes, lists, quality, scorers, interfaces, formats, calls)
 SLOW = (cold, large, large_events, scripted, models, huge)
 GROUPS = {group.__name__: group for group in QUICK + SLOW}
-
-
-def compile_kernels(folder):
-    """Runs on ratings and on events fill Numba's cache, so that the first row does not pay for that."""
-    mfrec("", "run", "--dir", folder / "sample")
-    apart(write_shop, folder, history_lengths(20_000, 1000), 300)
-    mfrec("", "run", folder / "events.csv", "--items", folder / "items.csv", "--variety", 0.5, "--dir", folder / "shop")
 
 
 def parse_arguments():
@@ -50,8 +42,7 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     os.environ.pop("PREFECT_API_URL", None)
-    with tempfile.TemporaryDirectory() as folder:
-        compile_kernels(Path(folder))
+    compile_kernels()
     for name in arguments.groups:
         heading(name if arguments.scale == 1 else f"{name}, at {arguments.scale:g} of the stated sizes")
         with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,16 @@ ranking = "predicted_rating"
 funk_svd = {epochs = 20, regularization = 0.05}
 als = {iterations = 10, regularization = 0.05}
 """
+
+
+def compile_kernels():
+    """Runs on ratings and on events fill Numba's cache, so that the first row does not pay for that."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        mfrec("", "run", "--dir", folder / "sample")
+        apart(write_shop, folder, history_lengths(20_000, 1000), 300)
+        settings = "--items", folder / "items.csv", "--variety", 0.5, "--dir", folder / "shop"
+        mfrec("", "run", folder / "events.csv", *settings)
 
 
 def runs(load):
