@@ -71,7 +71,8 @@ def train(
         for note in lineup.notes():
             steps.say(note)
         validation = _validate(dataset, plan, lineup, steps, place)
-        return _refit(dataset, lineup, validation, steps, place), validation.scores
+        recommender = _refit(dataset, lineup, validation, steps, place)
+        return replace(recommender, rules=Rules(keep_seen=plan.keep_seen)), validation.scores
 
 
 def _validate(dataset: Dataset, plan: Plan, lineup: Lineup, steps: Any, place: Place) -> Validation:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import mfrec
-from mfcore import EASE, Dataset, Plan, Ratings, Rules, thread_budget, train
+from mfcore import EASE, Dataset, InputError, Plan, Ratings, Rules, thread_budget, train
 from mfcore.data.ids import Ids
 from mfcore.data.rows import Rows
 from mfcore.data.timeline import DAY
@@ -122,7 +122,7 @@ def test_held_back_events_reach_no_scorer_and_judged_users_reach_no_ranker(episo
     monkeypatch.setattr(
         order_choice,
         "fit_ranker",
-        lambda examples, seed: (sizes.append(len(examples.items)), real_fit(examples, seed))[1],
+        lambda examples, *more: (sizes.append(len(examples.items)), real_fit(examples, *more))[1],
     )
     _, scores = train(Ratings.from_frame(episodes, rating=None, time="at"), plan("ease"))
     assert latest_learnt == [16 * DAY, 17 * DAY]
@@ -150,9 +150,14 @@ def test_staples_are_bought_again_when_they_are_due():
     last_week = TrainingOptions(interest_models="repeats", validation_share=0.05)
     recommender, scores = train(ratings, Plan(last_week, top_n=5, keep_seen=True))
     assert scores["ndcg"] > 0.95 > figures(scores)["own_history"]
-    lists = replace(recommender, rules=Rules(keep_seen=True)).top_n(ratings, 5)
+    lists = recommender.top_n(ratings, 5)
     assert np.array_equal(np.sort(lists["item_id"].to_numpy().reshape(300, 5)), np.sort(staples[:, 0]))
-    assert recommender.top_n(ratings, 5).join(ratings.to_frame(), on=["user_id", "item_id"]).is_empty()
+    assert (
+        replace(recommender, rules=Rules())
+        .top_n(ratings, 5)
+        .join(ratings.to_frame(), on=["user_id", "item_id"])
+        .is_empty()
+    )
 
 
 def test_what_is_in_the_cart_leads_and_what_was_bought_stays_out():
@@ -233,6 +238,30 @@ def test_an_item_that_all_its_many_voters_disliked_is_not_listed(plain_shop):
         .filter(item_id="99")
         .is_empty()
     )
+
+
+def test_strangers_get_an_order_even_where_ratings_are_predicted_exactly(plain_shop):
+    (plain_shop.folder / "mfrec.toml").unlink()
+    users, items = np.repeat(np.arange(120), 8), np.random.default_rng(0).integers(40, size=960)
+    usual = pl.DataFrame({"user": users, "item": items, "rating": np.where(users % 5, 1, -1)})
+    mfrec.run(
+        pl.concat([usual, pl.DataFrame({"user": np.arange(90), "item": 99, "rating": -1})], how="vertical_relaxed")
+    )
+    popular = plain_shop.sql("FROM popular_items")
+    assert "99" not in popular["item_id"] and popular["score"].n_unique() > 5
+
+
+def test_a_visitors_events_weigh_as_a_known_users_do(plain_shop):
+    types = pl.when(pl.col("rating") == 5).then(pl.lit("purchase")).otherwise(pl.lit("view"))
+    log = plain_shop.ratings.select("user_id", "item_id", "timestamp", event=types)
+    log.write_csv("ratings.csv")
+    mfrec.run(events={"view": 1, "purchase": 10}, seen_events=["purchase"])
+    own, recommender = log.filter(user_id=7), mfrec.load()
+    visitor = recommender.for_visitor(own["item_id"], times=own["timestamp"], events=own["event"])
+    assert visitor["item_id", "score"].equals(plain_shop.sql("FROM recommend(7)")["item_id", "score"])
+    for arguments in ({"events": ["wish"]}, {"times": ["soon"]}, {"values": [1, 2]}, {"n": 2.5}):
+        with pytest.raises(InputError):
+            recommender.for_visitor(["1"], **arguments)
 
 
 def test_a_models_section_takes_effect_where_it_joins_unnamed(plain_shop):

@@ -26,6 +26,7 @@ class Dataset:
     catalogue: pl.DataFrame | None = None  # item_id, title and the user's own columns.
     event_types: tuple[str, ...] = ()  # The names that `Rows.types` counts through.
     seen_types: tuple[str, ...] | None = None  # Only these keep an item out of its user's list. None means all.
+    event_weights: tuple[float, ...] = ()  # Of each type. The values in `ratings` have been multiplied by them.
     given_norms: Norms | None = None
 
     @classmethod
@@ -51,7 +52,7 @@ class Dataset:
 
     @cached_property
     def norms(self) -> Norms:
-        return self.given_norms or Norms.of(self.ratings, self.event_types)
+        return self.given_norms or replace(Norms.of(self.ratings, self.event_types), event_weights=self.event_weights)
 
     def under(self, norms: Norms) -> "Dataset":
         """Read by the norms of an earlier training, and not by its own."""

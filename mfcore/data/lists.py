@@ -23,9 +23,9 @@ class Eligible:
 
     def longest(self, n: int) -> int:
         """The length to make room for when lists of n are asked for. Raises InputError if that is too much."""
-        if not 1 <= n <= LONGEST_LIST:
+        if n not in range(1, LONGEST_LIST + 1):
             raise InputError(f"A list holds from 1 to {LONGEST_LIST:,} items, not {n}.")
-        return max(1, min(n, int(self.allowed.sum())))
+        return max(1, min(int(n), int(self.allowed.sum())))
 
 
 @dataclass(frozen=True, eq=False)

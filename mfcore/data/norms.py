@@ -25,6 +25,7 @@ class Norms:
     half_lives: tuple[float, ...] = ()  # In seconds, from short to long. There are none unless times differ.
     has_order: bool = False  # Whether any user has events at different times.
     event_types: tuple[str, ...] = ()
+    event_weights: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, ratings: Ratings, event_types: tuple[str, ...] = ()) -> "Norms":

@@ -236,4 +236,6 @@ def seconds_since_1970(times: Any) -> np.ndarray:
         array = np.asarray(times)
         array = array.astype("datetime64[ms]") if array.dtype.kind == "M" else array
         series = pl.Series(array.tolist() if array.dtype == object else array, strict=False)
+    if not (series.dtype.is_temporal() or series.cast(pl.Float64, strict=False).count() == series.count()):
+        raise InputError("Times must be dates, datetimes or seconds since 1970.")
     return (series.dt.epoch("ms") / 1000 if series.dtype.is_temporal() else series.cast(pl.Float64)).to_numpy()

@@ -12,7 +12,7 @@ from mfcore.evaluation.list_quality import Outcomes, Quality
 from mfcore.models.scorers.popular import Popular
 from mfcore.ranking.blend import FLOORS, POPULAR, Blend
 from mfcore.ranking.candidates import map_blocks
-from mfcore.ranking.ranker import fit_ranker
+from mfcore.ranking.ranker import FEWEST_MEMBERS, fit_ranker
 from mfcore.ranking.recommender import Order, Recommender
 
 # The order is learnt and judged on at most so many users, who have about so many held-back picks at most.
@@ -66,7 +66,7 @@ def choose_order(cut: Cut, n: int, seed: int) -> Choice:
     if examples is None or len(learning := learning[examples.is_telling[learning]]) < FEWEST_TO_JUDGE:
         return Choice(FIXED, Blend(), {FIXED: quality(cut, Blend(), n)} | floors(cut, n) | scorers_alone(cut, n))
 
-    ranker = fit_ranker(examples.take(learning), seed)
+    ranker = fit_ranker(examples.take(learning), seed, FEWEST_MEMBERS)
     choosers, judges = cut.take(choosing), cut.take(judged)
     name, floor = max(floors(choosers, n).items(), key=lambda named: named[1].ndcg)
     lead, error = floor.lift_over(quality(choosers, ranker, n))

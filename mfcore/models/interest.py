@@ -121,7 +121,7 @@ class InterestModel:
     def updated(self, dataset: Dataset) -> "InterestModel":
         """With the data's items, present and event types. Other norms stay, as the ranker knows their meaning."""
         norms = replace(self.norms, now=dataset.norms.now or self.norms.now, event_types=dataset.event_types)
-        dataset = dataset.under(norms)
+        dataset = dataset.under(replace(norms, event_weights=dataset.event_weights))
         if self.trainer.is_relearnt:
             return self.trainer.fit(dataset)
         return self.trainer.model_of(self.trainer.update(self.reindexed(dataset.items).scorer, dataset), dataset)

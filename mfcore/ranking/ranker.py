@@ -9,13 +9,15 @@ from mfcore.ranking.blend import ACCEPTANCE, LIKING
 from mfcore.ranking.candidates import FUSED, Candidates
 from mfcore.threads import parallel_map
 
-HIDDEN_UNITS, MEMBERS = 32, 2
+HIDDEN_UNITS = 32
+# Several networks are averaged. With few users each is more a matter of chance, and quicker, so there are more.
+FEWEST_MEMBERS, MOST_MEMBERS = 2, 8
 USERS_PER_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 64, 15, 200, 1000
 LEARNING_RATE = 0.01
 # The L2 penalty on the weights, against the loss summed over users. So it counts for more where they are few.
 PENALTY = 20.0
 # A signal is left as it is up to about this many times its mean size, and grows as a logarithm beyond.
-LINEAR_RANGE = 2.0
+LINEAR_RANGE = 3.0
 # The loss rewards liked picks, and is blind to disliked ones. This power of the chance of liking keeps those rare.
 CAUTION = 0.45
 
@@ -84,7 +86,7 @@ def _inputs(signals: np.ndarray, units: np.ndarray, means: np.ndarray, spreads: 
     return inputs
 
 
-def fit_ranker(examples: Examples, seed: int) -> Ranker:
+def fit_ranker(examples: Examples, seed: int, most_members: int = MOST_MEMBERS) -> Ranker:
     """Several networks start from different weights, and are averaged."""
     chosen = slice(None, None, len(examples.items) // 1000 + 1)
     sample = examples.signals[chosen].transpose(1, 0, 2)[:, examples.items[chosen] != EMPTY]
@@ -95,22 +97,26 @@ def fit_ranker(examples: Examples, seed: int) -> Ranker:
     inputs = _inputs(examples.signals, units, means, spreads)
     padding = np.where(examples.items != EMPTY, 0, -1e4).astype(np.float32)
 
-    def member(number: int) -> list[np.ndarray]:
-        return _train(inputs, padding, examples.gains, np.random.default_rng([seed, number]))
+    steps = int(np.clip(EPOCHS * len(inputs) // USERS_PER_BATCH, FEWEST_STEPS, MOST_STEPS))
+    members = min(FEWEST_MEMBERS * (MOST_STEPS // steps), most_members)
 
-    hidden, output, linear = zip(*parallel_map(member, range(MEMBERS)), strict=True)
-    weights = np.vstack(hidden), np.concatenate(output) / MEMBERS, np.mean(linear, axis=0)
+    def member(number: int) -> list[np.ndarray]:
+        return _train(inputs, padding, examples.gains, steps, np.random.default_rng([seed, number]))
+
+    hidden, output, linear = zip(*parallel_map(member, range(members)), strict=True)
+    weights = np.vstack(hidden), np.concatenate(output) / members, np.mean(linear, axis=0)
     return Ranker(examples.names, units, means, spreads, *weights)
 
 
-def _train(inputs: np.ndarray, padding: np.ndarray, gains: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+def _train(
+    inputs: np.ndarray, padding: np.ndarray, gains: np.ndarray, steps: int, random: np.random.Generator
+) -> list[np.ndarray]:
     """Adam, with a step that falls evenly to 0."""
     users, width, _ = inputs.shape
     hidden = random.standard_normal((HIDDEN_UNITS, width), np.float32) / np.float32(np.sqrt(width))
     weights = [hidden, 0.1 * random.standard_normal(HIDDEN_UNITS, np.float32), np.zeros(width, np.float32)]
     averages, squares = ([np.zeros_like(each) for each in weights] for _ in range(2))
     gains = gains / (USERS_PER_BATCH * gains.sum(axis=1).mean())
-    steps = int(np.clip(EPOCHS * users // USERS_PER_BATCH, FEWEST_STEPS, MOST_STEPS))
     for step in range(1, steps + 1):
         batch = random.integers(users, size=USERS_PER_BATCH)
         gradients = loss_gradients(weights, inputs[batch], padding[batch], gains[batch])

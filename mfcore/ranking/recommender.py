@@ -109,10 +109,9 @@ class Recommender:
         if norms and norms.event_types:
             seen_types = None if self.seen_types is None else tuple(self.seen_types)
             given = replace(given, event_types=norms.event_types, seen_types=seen_types)
-        alone = self if self.rules.exclude is None else replace(self, rules=replace(self.rules, exclude=None))
         rating = self.rating and fold_in(self.rating.reindexed(given.users, self.items), given.ratings, items_too=False)
         with thread_budget():
-            lists = policy.apply(alone if self.models else replace(alone, rating=rating), given, n)
+            lists = policy.apply(self if self.models else replace(self, rating=rating), given, n)
         return lists.to_frame(given.users, self.items, rating.predict_rows if rating else None).drop("user_id")
 
     def top_n(self, data: Ratings | Dataset, n: int = 10) -> pl.DataFrame:

@@ -65,7 +65,9 @@ def load_dataset(
         tuple(name for name in types if name in settings.seen_events) if types and settings.seen_events else None
     )
     catalogue = pl.DataFrame(connection.table("items"))
-    return Dataset(Ratings(users, items, rows, implicit).merged(), catalogue, types, seen_types)
+    return Dataset(
+        Ratings(users, items, rows, implicit).merged(), catalogue, types, seen_types, tuple(weights.tolist())
+    )
 
 
 def seen_events_sql(settings: SourceSettings) -> str:

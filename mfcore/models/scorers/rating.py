@@ -13,6 +13,8 @@ from mfcore.models.interest import Scorer, Signals
 from mfcore.models.ridge import Effort, Regression, Side
 from mfcore.models.scorers.vectors import products
 
+# A chance never rounds to 0, where it would wipe out all that it multiplies.
+LEAST_CHANCE = np.float32(1e-6)
 FOLD_IN = Effort(steps=10, tolerance=1e-5)
 
 
@@ -32,16 +34,19 @@ class RatingScorer(Scorer):
         spread = max(rmse, 0.01 * (high - low)) if high > low else 1.0 + abs(high)
         return cls(Regression.on(items, model.user_prior, model.item_counts), model.offset, model.mean, spread)
 
-    def fold_in(self, users: Histories) -> Side:
-        return self.regression.solved(centred(users.pairs, self.offset), FOLD_IN)
+    def fold_in(self, users: Histories) -> tuple[Side, np.ndarray]:
+        """Their vectors, and how far off their predictions are. That is farther for one of whom little is known."""
+        rated = centred(users.pairs, self.offset)
+        spreads = np.hypot(self.spread, users.norms.spread / (1 + rated.counts)).astype(np.float32)
+        return self.regression.solved(rated, FOLD_IN), spreads[:, None]
 
-    def score(self, users: Side, candidates: np.ndarray) -> Signals:
-        items = self.regression.other
-        [taste] = products(users.factors[None], items.factors, candidates)
+    def score(self, users: tuple[Side, np.ndarray], candidates: np.ndarray) -> Signals:
+        (side, spreads), items = users, self.regression.other
+        [taste] = products(side.factors[None], items.factors, candidates)
         item_bias = items.bias[candidates]
-        margin = (taste + item_bias + users.bias[:, None] + np.float32(self.offset - self.mean)) / self.spread
+        margin = (taste + item_bias + side.bias[:, None] + np.float32(self.offset - self.mean)) / spreads
         return {
-            "chance of liking": ndtr(margin),
+            "chance of liking": np.maximum(ndtr(margin), LEAST_CHANCE),
             "margin": margin,
             "margin over user's usual": margin - margin.mean(axis=1, keepdims=True),
             "item bias": item_bias / self.spread,
