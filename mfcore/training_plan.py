@@ -28,7 +28,10 @@ class Lineup:
     def notes(self) -> list[str]:
         notes = [f"{name} is left out: it {reason}." for name, reason in self.raters_out.items()]
         if self.interests:
-            left_out = ", ".join(f"{name} ({reason})" for name, reason in self.interests_out.items())
+            names_by_reason: dict[str, list[str]] = {}
+            for name, reason in self.interests_out.items():
+                names_by_reason.setdefault(reason, []).append(name)
+            left_out = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items())
             used = f"Scorers: {', '.join(trainer.name for trainer in self.interests)}."
             notes.append(f"{used} Left out: {left_out}." if left_out else used)
         return notes

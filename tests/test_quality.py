@@ -13,8 +13,8 @@ from support import code_blocks
 
 import mfrec
 from mfcore import Dataset, InputError, Ratings
+from mfcore.backtest import choose_periods
 from mfcore.data.timeline import DAY
-from mfcore.evaluation.backtest import choose_periods
 from mfcore.evaluation.comparison import Comparison
 from mfcore.evaluation.list_quality import Quality
 from mfcore.evaluation.live import arrivals

@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from mfcore.backtest import Period, beside_best_floor, choose_periods, try_period
 from mfcore.data.timeline import DAY
 from mfcore.errors import InputError
-from mfcore.evaluation.backtest import Period, beside_best_floor, choose_periods, try_period
 from mfcore.evaluation.comparison import Comparison
 from mfcore.threads import thread_budget
 from mfcore.warehouse.ingest import check_sources, ingest

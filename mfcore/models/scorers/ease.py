@@ -98,7 +98,7 @@ class EASE(InterestTrainer):
             : min(size, max(np.count_nonzero(picks.column_counts), 1))
         ]
         system = _gram_matrix(picks, head)
-        penalty = 80 + 2.2 * picks.column_counts[head].mean() if self.penalty == "auto" else self.penalty
+        penalty = 80 + 2.2 * picks.column_counts[head].sum() / len(head) if self.penalty == "auto" else self.penalty
         np.fill_diagonal(system, (1 + PENALTY_PER_PICK) * system.diagonal() + penalty)
         weights = inverse(system)
         weights /= -weights.diagonal()
