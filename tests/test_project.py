@@ -26,7 +26,9 @@ def test_links_between_pages_hold():
 
 @pytest.mark.parametrize("level", range(len(LAYERS)))
 def test_imports_point_one_way(level):
-    higher = "|".join([*(rf"mfcore\.{layer}" for layer in LAYERS[level + 1 :]), "mfrec", "prefect"])
+    higher = "|".join(
+        [*(rf"mfcore\.{layer}" for layer in LAYERS[level + 1 :]), "mfrec", "prefect", r"mfcore\.training\b"]
+    )
     files = [file for folder in LAYERS[level].split("|") for file in (ROOT / "mfcore" / folder).rglob("*.py")]
     assert (
         files

@@ -12,8 +12,6 @@ from mfcore.data.timeline import fair_time_quantiles
 TREND_SHARES = (0.01, 0.04, 0.15)
 # The present is the latest time that this many users have reached, so that one of them cannot move it.
 WITNESSES = 3
-# A rating's strength doubles with every so many standard deviations.
-DEVIATIONS_PER_DOUBLING = 1.7
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class Norms:
     implicit: bool
     typical_value: float  # The median weight, or the mean rating.
     spread: float = 1.0  # The standard deviation of the ratings.
+    liking_slope: float = 0.6  # How often a rating's strength doubles with each standard deviation.
     now: float = 0.0  # In seconds since 1970.
     half_lives: tuple[float, ...] = ()  # In seconds, from short to long. There are none unless times differ.
     has_order: bool = False  # Whether any user has events at different times.
@@ -70,7 +69,7 @@ class Norms:
     def strengths(self, values: np.ndarray) -> np.ndarray:
         """How strongly each item was picked: 1 for the mean rating or the median weight, and damped around that."""
         if not self.implicit:
-            return np.exp2(self.standardised(values) / np.float32(DEVIATIONS_PER_DOUBLING))
+            return np.exp2(np.float32(self.liking_slope) * self.standardised(values))
         return np.sqrt(np.log2(1 + values / np.float32(self.typical_value))).clip(0.1, 4)
 
     def standardised(self, ratings: np.ndarray) -> np.ndarray:

@@ -62,7 +62,9 @@ def _converted(old: Any, median_weight: float) -> Recommender:
     if not (interest := old.interest):
         return Recommender(rating, rmse=old.rmse)
     mix = interest.mix
-    norms = Norms(False, rating.mean) if rating else Norms(True, median_weight)
+    norms = Norms(True, median_weight)
+    if rating:  # Format 1 gave every rating the same strength, and did not keep their spread.
+        norms = Norms(False, rating.mean, spread=(rating.scale[1] - rating.scale[0]) / 4, liking_slope=0.0)
     if mix.trend_days:
         norms = replace(norms, half_lives=(mix.trend_days * DAY,) * 3, has_order=bool(mix.history_days))
     popular = InterestModel(Popular(), interest.items, norms, old.item_counts, None)
