@@ -14,6 +14,8 @@ from mfcore.data.timeline import DAY
 from mfcore.evaluation import order_choice
 from mfcore.models.catalogue import INTEREST_TRAINERS
 from mfcore.models.interest import InterestTrainer, Scorer
+from mfcore.ranking.blend import LIKING
+from mfcore.ranking.candidates import Candidates
 from mfcore.ranking.ranker import Ranker
 from mfcore.training_options import TrainingOptions
 from mfcore.warehouse.models import from_bytes, to_bytes
@@ -262,6 +264,14 @@ def test_a_visitors_events_weigh_as_a_known_users_do(plain_shop):
     for arguments in ({"events": ["wish"]}, {"times": ["soon"]}, {"values": [1, 2]}, {"n": 2.5}):
         with pytest.raises(InputError):
             recommender.for_visitor(["1"], **arguments)
+
+
+def test_of_two_items_that_the_ranker_holds_equal_the_better_liked_one_leads():
+    nothing = np.zeros((1, 2), np.float32)
+    ranker = Ranker(("x",), np.ones(1), np.zeros(1), np.ones(1), nothing, nothing[0, :1], nothing[0])
+    candidates = Candidates(np.array([[0, 1]]), {LIKING: np.array([[0.2, 0.8]])}, {})
+    [[doubtful, liked]] = np.exp(ranker.scores(candidates))
+    assert 3 < liked / doubtful <= 4
 
 
 def test_a_models_section_takes_effect_where_it_joins_unnamed(plain_shop):

@@ -18,8 +18,8 @@ LEARNING_RATE = 0.01
 PENALTY = 20.0
 # A signal is left as it is up to about this many times its mean size, and grows as a logarithm beyond.
 LINEAR_RANGE = 3.0
-# The loss rewards liked picks, and is blind to disliked ones. This power of the chance of liking keeps those rare.
-CAUTION = 0.45
+# The odds are multiplied by this power of the chance of liking. A lower one finds more liked items, and more disliked.
+CAUTION = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,10 @@ class Ranker:
         return True
 
     def scores(self, candidates: Candidates) -> np.ndarray:
-        """Logits. A shunned item is too rare among the examples to be learnt from, so it is pushed down by rule."""
+        """Logits, with the odds discounted by the chance of liking.
+
+        The loss rewards liked picks but is blind to disliked ones, and a shunned item is too rare to be learnt from.
+        """
         discount = candidates.signals.get(ACCEPTANCE, 1) * candidates.signals.get(LIKING, 1) ** CAUTION
         return self.apply(candidates.stacked(self.names)) + np.log(np.maximum(discount, 1e-9))
 

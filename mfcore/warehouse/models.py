@@ -27,16 +27,19 @@ _CLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (Recommender, FactorModel, Round, Penalty, Prior, InterestModel, Norms, Rows, Panels, Blend, Ranker)
 }
-PIECE_BYTES = 4 << 20
+PIECE_BYTES, PIECES_PER_INSERT = 4 << 20, 8
 
 
 def save_model(connection: Connection, run_id: int, recommender: Recommender) -> None:
     """Rules are left out: a model is always used under the day's own."""
-    data = to_bytes(recommender)
-    pieces = pl.DataFrame({"bytes": [data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES)]})
-    table = f"models.run_{run_id:d}"
+    data, table = memoryview(to_bytes(recommender)), f"models.run_{run_id:d}"
     connection.execute(f"CREATE OR REPLACE TABLE {table} (piece INTEGER, bytes BLOB USING COMPRESSION uncompressed)")
-    query_frame(connection, f"INSERT INTO {table} FROM frame", pieces.with_row_index())
+    starts = range(0, len(data), PIECE_BYTES)
+    # A few pieces at a time, because each passes through two copies on its way in.
+    for first in range(0, len(starts), PIECES_PER_INSERT):
+        pieces = [bytes(data[at : at + PIECE_BYTES]) for at in starts[first : first + PIECES_PER_INSERT]]
+        frame = pl.DataFrame({"bytes": pieces}).with_row_index(offset=first)
+        query_frame(connection, f"INSERT INTO {table} FROM frame", frame)
 
 
 def load_model(connection: Connection, run_id: int) -> Recommender:

@@ -9,7 +9,7 @@ from mfcore.data.ids import UNKNOWN
 from mfcore.data.rows import Rows
 from mfcore.kernels.links import local_regressions
 from mfcore.models.interest import InterestTrainer
-from mfcore.models.scorers.links import MOST_DENSE_ITEMS, NEIGHBOURS, LinkScorer, best_of_product, cooccurrences
+from mfcore.models.scorers.links import MOST_DENSE_ITEMS, LinkScorer, best_of_product, cooccurrences, neighbour_count
 from mfcore.threads import map_slices
 
 # Only the most picked items are regressed. Those past this many have too few users for it.
@@ -37,7 +37,7 @@ class LocalEASE(InterestTrainer):
         place_of = np.full(size, UNKNOWN)
         place_of[linked] = np.arange(len(linked))
         one_step = _regressions(picks.renumbered(place_of, len(linked)), weights)
-        tables = {"one step": one_step, "two steps": _followed_twice(one_step)}
+        tables = {"one step": one_step, "two steps": _followed_twice(one_step, neighbour_count(size))}
         return LinkScorer({name: links.take(place_of).renumbered(linked, size) for name, links in tables.items()})
 
 
@@ -58,10 +58,10 @@ def _regressions(picks: Rows, user_weights: np.ndarray) -> Rows:
     return regressors.with_values(coefficients[np.arange(REGRESSORS) < regressors.counts[:, None]]).transposed()
 
 
-def _followed_twice(links: Rows) -> Rows:
+def _followed_twice(links: Rows, n: int) -> Rows:
     itself, unscaled = Rows.identity(len(links)), np.ones(len(links))
     strongest = best_of_product(itself, links, unscaled, LINKS_FOLLOWED_TWICE).to_rows(len(links))
-    return best_of_product(strongest, strongest, unscaled, NEIGHBOURS, itself).to_rows(len(links))
+    return best_of_product(strongest, strongest, unscaled, n, itself).to_rows(len(links))
 
 
 def activity_weights(picks: Rows, power: float) -> np.ndarray:
