@@ -1,4 +1,5 @@
 # Deploys the flows of the installed mfrec package to a work pool. See docs/operations.md.
+# The schedules are the ones below: refresh_cron, update_cron and timezone in the settings file do not apply.
 #
 #   export MFREC_CONFIG=/srv/mfrec/mfrec.toml
 #   prefect work-pool create mfrec --type process
