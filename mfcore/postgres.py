@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psycopg
 
-# Failures of PostgreSQL that pass: by SQLSTATE, and by their words where connecting gives no code.
-_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
-_PASSING_WORDS = (
+# Transient failures are told by their SQLSTATE, and by their words where connecting gives no code.
+_TRANSIENT_STATES = ("08", "40", "53300", "55P03", "57P")
+_TRANSIENT_WORDS = (
     *("Connection refused", "timeout expired", "the database system is", "too many", "connection slots"),
     *("server closed the connection", "terminating connection", "Connection reset", "Temporary failure"),
 )
@@ -27,12 +27,14 @@ def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell:
         state, cause = error.sqlstate or "", str(error).splitlines()[0]
         # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
         is_garbled = address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]
-        is_passing = state.startswith(_PASSING_STATES) if state else any(words in cause for words in _PASSING_WORDS)
+        is_transient = (
+            state.startswith(_TRANSIENT_STATES) if state else any(words in cause for words in _TRANSIENT_WORDS)
+        )
         if not state and (is_garbled or not isinstance(error, psycopg.OperationalError)):
             cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
         elif "no password supplied" in cause:
             cause = "it needs a password, and mfrec stores none. Put it in the settings file, or in PGPASSWORD."
-        raise failure(bad_cell if state.startswith("22") else cause, is_passing) from None
+        raise failure(bad_cell if state.startswith("22") else cause, is_transient) from None
 
 
 def limit_lock_waits(connection: "psycopg.Connection", seconds: float) -> None:

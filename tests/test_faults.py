@@ -16,7 +16,7 @@ import pytest
 from support import post
 
 import mfrec
-from mfcore.warehouse.publish import Staged
+from mfcore.warehouse.publish import StagedFiles
 from mfcore.warehouse.transaction import Transaction
 from mfrec import forgetting
 from mfrec.steps import Steps
@@ -31,8 +31,8 @@ COMMANDS = {
 BOUNDARIES = [
     (Steps, "run"),
     (forgetting, "erase"),
-    (Staged, "write_without"),
-    (Staged, "seal"),
+    (StagedFiles, "write_without"),
+    (StagedFiles, "seal"),
     (Transaction, "commit"),
     (os, "rename"),
     (os, "replace"),
@@ -176,7 +176,10 @@ def test_an_exception_just_after_the_swap(shop, monkeypatch):
 @pytest.mark.services
 def test_a_real_kill_on_either_side_of_the_commit(shop, prefect_server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", prefect_server)
-    for owner, name, takes_effect in (("publish:Staged", "seal", False), ("transaction:Transaction", "commit", True)):
+    for owner, name, takes_effect in (
+        ("publish:StagedFiles", "seal", False),
+        ("transaction:Transaction", "commit", True),
+    ):
         killed = subprocess.run([sys.executable, "-c", KILL, f"mfcore.warehouse.{owner}", name, "update"])
         assert killed.returncode == -signal.SIGKILL and outcome(shop) == takes_effect
     assert [run["status"] for run in shop.runs()] == ["published", "interrupted", "published"]

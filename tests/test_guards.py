@@ -18,7 +18,7 @@ from mfcore.errors import AuditError, DamageError
 from mfcore.evaluation.audit import DataSummary, audit_data
 from mfcore.sql import connect
 from mfcore.threads import available_cores, cpu_quota
-from mfcore.warehouse.publish import Staged
+from mfcore.warehouse.publish import StagedFiles
 from mfcore.warehouse.workspace import Workspace, spilling
 
 PERSON = "zq8_private_person"
@@ -127,7 +127,7 @@ def test_the_warehouses_log_and_copies_are_as_private_as_itself(shop, monkeypatc
             name = str(path.relative_to(shop.workspace))
             modes[name] = modes.get(name, 0) | stat.S_IMODE(path.stat().st_mode) & 0o077
 
-    for owner, name in ((Staged, "promote"), (Workspace, "replace_warehouse")):
+    for owner, name in ((StagedFiles, "promote"), (Workspace, "replace_warehouse")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, real=real, **options: (look(), real(*args, **options)))
     mfrec.run()
@@ -344,7 +344,7 @@ def test_a_cancel_during_a_query_is_an_interruption(shop, monkeypatch):
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         connect(threads=1).execute("SELECT max(md5(range::VARCHAR)) FROM range(1_000_000_000)")
 
-    monkeypatch.setattr(Staged, "write", endless_query)
+    monkeypatch.setattr(StagedFiles, "write", endless_query)
     usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mfcore.errors import BusyError, InputError
-from mfcore.warehouse.ingest import check_sources, stored
+from mfcore.ranking import MAIN
+from mfcore.warehouse.ingest import check_sources, read_stored
 from mfcore.warehouse.ownership import check_new_folder
 from mfcore.warehouse.recovery import finish_last_run, read_history
-from mfcore.warehouse.rule_settings import MAIN
 from mfcore.warehouse.runs import History, Kind
 from mfcore.warehouse.sent import record_sent
 from mfcore.warehouse.transaction import open_history
@@ -19,7 +19,7 @@ from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.running import perform, turn
-from mfrec.server.client import connected, find_server
+from mfrec.server.client import find_server, using_server
 from mfrec.session import check_workspace, open_session
 from mfrec.steps import Display, Steps
 
@@ -85,7 +85,7 @@ def load(*, config: str | Path = "", **settings: Any) -> "Recommender":
         if not (training := history.live_training()):
             raise InputError(f"Nothing is published in {history.workspace.folder} yet.")
         in_force = request.resolve(history.earlier_settings()).settings
-        dataset = stored(history.connection, in_force).dataset
+        dataset = read_stored(history.connection, in_force).dataset
         rules = load_rules(history.connection, in_force, in_force.encoding, dataset)
         return replace(load_model(history.connection, training.run_id).fold_in(dataset), rules=rules)
 
@@ -130,7 +130,7 @@ def launch(
         _check_early(request)
         workspace = Workspace(request.options.dir)
         if url := find_server(workspace):
-            with connected(url):
+            with using_server(url):
                 from mfrec.flows import run_here
 
                 result = run_here(request, parameters, display)

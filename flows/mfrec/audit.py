@@ -24,7 +24,7 @@ from mfrec.session import Session
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AuditResult:
     faults: list[str]  # The tables or the model are wrong.
     doubts: list[str]  # The data or the scores look wrong.
     is_first: bool  # With no lists to keep, doubtful ones are better than none.
@@ -51,7 +51,7 @@ class Verdict:
 
 def audit(
     session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender, inputs: Inputs
-) -> Verdict:
+) -> AuditResult:
     """Check the staged tables, and compare with the last training, so that losses cannot creep in bit by bit."""
     connection = session.connection
     dataset = listed_data(inputs.dataset, inputs.lists)
@@ -72,7 +72,7 @@ def audit(
         if trained.rating and recommender.rating and not is_accepted:
             doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
         doubts = doubts or _still_refused(session)
-    return Verdict(faults, doubts, is_first=reference is None, force=session.request.force)
+    return AuditResult(faults, doubts, is_first=reference is None, force=session.request.force)
 
 
 def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: str, plan: ListPlan) -> list[str]:
@@ -100,11 +100,11 @@ def _still_refused(session: Session) -> list[str]:
     return []
 
 
-def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
+def refuse(session: Session, run: Run, result: AuditResult) -> NoReturn:
     """Keep nothing of the run but its line in the history and its report."""
     staged = session.transaction.staged
     note = (
-        f"The audit failed, so the live tables stay as they were and nothing was stored. {verdict.findings} "
+        f"The audit failed, so the live tables stay as they were and nothing was stored. {result.findings} "
         "Correct or remove the cause, or pass --force to publish anyway."
     )
     refused = replace(run, status="refused", note=note, new_sources=sorted(new_source_digests(session.connection)))

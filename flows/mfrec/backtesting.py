@@ -38,15 +38,15 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
     with thread_budget(request.options.threads) as budget:
         with _throwaway_history(workspace, budget.threads, steps) as history:
             settings = request.resolve(history.earlier_settings()).settings
-            loaded = steps.run("Ingest", partial(ingest, history.connection, settings, request.frames))
-            dataset = loaded.dataset.with_whole_catalogue()
+            ingested = steps.run("Ingest", partial(ingest, history.connection, settings, request.frames))
+            dataset = ingested.dataset.with_whole_catalogue()
             periods = choose_periods(dataset, dates, days)
             # A rule such as min_ratings must not know how an item went on to sell.
             rules = [
                 load_rules(history.connection, settings, settings.encoding, dataset.as_of(period.start))
                 for period in periods
             ]
-        for note in loaded.notes:
+        for note in ingested.notes:
             steps.say(note)
 
         trials = [
@@ -54,13 +54,13 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
             for period, its_rules in zip(periods, rules, strict=True)
         ]
 
-    comparisons, ratings = beside_best_floor(trials), loaded.dataset.ratings
+    comparisons, ratings = beside_best_floor(trials), ingested.dataset.ratings
     result: dict[str, Any] = {
         "ratings": len(ratings),
         "users": len(ratings.users),
         "items": len(ratings.items),
         "implicit": ratings.implicit,
-        "is_sample": loaded.is_sample,
+        "is_sample": ingested.is_sample,
         "top_n": settings.top_n,
         "days": float(f"{(periods[0].end - periods[0].start) / DAY:.4g}"),
         "dates": [

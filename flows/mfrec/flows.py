@@ -22,8 +22,8 @@ from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.running import perform, turn
-from mfrec.server.artifacts import show_run
-from mfrec.server.flow_runs import is_cancelled, is_overtaken, label, mark_killed_runs, sign_of_life
+from mfrec.server.artifacts import create_run_artifacts
+from mfrec.server.flow_runs import is_cancelled, is_overtaken, label_flow_run, mark_killed_runs, sign_of_life
 from mfrec.server.forms import SERVED, Form, RefreshForm, RollbackForm, UpdateForm, read_form, without_flags
 from mfrec.server.kept_models import show_on_work_pools
 from mfrec.server.logs import drop_repeats
@@ -158,7 +158,7 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
 def _show_outcome(session: Session) -> None:
     run, history = session.history.get(session.transaction.run.run_id), copy_of_history(session.workspace)
     if run and history and run.status != "interrupted":
-        label(run)
-        show_run(run, session.workspace, history["runs"])
+        label_flow_run(run)
+        create_run_artifacts(run, session.workspace, history["runs"])
         if run.status == "published" and session.request.config:
             show_on_work_pools(str(session.request.config), history["runs"])

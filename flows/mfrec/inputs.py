@@ -10,9 +10,9 @@ from mfcore.data.summary import DataSummary
 from mfcore.ranking import MAIN
 from mfcore.ranking.rules import ListPlan, Rules
 from mfcore.ranking.tables import check_size
-from mfcore.warehouse.ingest import Loaded, stored
+from mfcore.warehouse.ingest import Ingested, read_stored
 from mfcore.warehouse.loading import Load
-from mfcore.warehouse.rules import idle_rules, lists_digest, load_lists
+from mfcore.warehouse.rules import lists_digest, load_lists, notes_on_ineffective_rules
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.session import Session
@@ -42,24 +42,28 @@ def read_inputs(session: Session, load: Load) -> Inputs:
     """`load` is what this run has just stored."""
     settings, steps, connection = session.settings, session.steps, session.connection
     sharding = session.sharding()
-    loaded = steps.run("Read the ratings", lambda _: stored(connection, settings, sharding, load))
-    catalogue = loaded.dataset.catalogue
+    ingested = steps.run("Read the ratings", lambda _: read_stored(connection, settings, sharding, load))
+    catalogue = ingested.dataset.catalogue
     assert catalogue is not None  # The warehouse always has one, if only an empty one.
-    whole = loaded.dataset.with_whole_catalogue()
+    whole = ingested.dataset.with_whole_catalogue()
     with session.resolved.explaining_rules():
         lists = load_lists(connection, settings, settings.top_n, settings.encoding, whole)
     check_size(whole, lists)
 
-    notes = loaded.notes + session.resolved.describe_rules() + idle_rules(settings, lists, settings.encoding, whole)
+    notes = (
+        ingested.notes
+        + session.resolved.describe_rules()
+        + notes_on_ineffective_rules(settings, lists, settings.encoding, whole)
+    )
     for note in notes:
         steps.say(note)
-    run = replace(session.transaction.run, data=_summary(loaded, catalogue, notes), settings=session.resolved.record)
-    key = repr((loaded.ratings_key, loaded.items_key, lists_digest(lists), FORMAT_VERSION))
-    return Inputs(run, loaded.dataset, catalogue, lists, loaded.ratings_key, key)
+    run = replace(session.transaction.run, data=_summary(ingested, catalogue, notes), settings=session.resolved.record)
+    key = repr((ingested.ratings_key, ingested.items_key, lists_digest(lists), FORMAT_VERSION))
+    return Inputs(run, ingested.dataset, catalogue, lists, ingested.ratings_key, key)
 
 
-def _summary(loaded: Loaded, catalogue: pl.DataFrame, notes: list[str]) -> DataSummary:
-    ratings = loaded.dataset.ratings
+def _summary(ingested: Ingested, catalogue: pl.DataFrame, notes: list[str]) -> DataSummary:
+    ratings = ingested.dataset.ratings
     return DataSummary(
         ratings=len(ratings),
         users=len(ratings.users),
@@ -67,10 +71,10 @@ def _summary(loaded: Loaded, catalogue: pl.DataFrame, notes: list[str]) -> DataS
         catalogue_items=len(catalogue),
         scale=None if ratings.implicit else list(ratings.scale),
         implicit=ratings.implicit,
-        is_sample=loaded.is_sample,
-        added=loaded.added,
-        removed=loaded.removed,
-        rejected=loaded.rejected,
-        filtered=loaded.filtered,
+        is_sample=ingested.is_sample,
+        added=ingested.added,
+        removed=ingested.removed,
+        rejected=ingested.rejected,
+        filtered=ingested.filtered,
         notes=notes,
     )

@@ -176,11 +176,11 @@ def _read_times(table: Table, name: str | None, settings: SourceSettings) -> tup
     return times, [Check(is_bad, f"{name} is not a time (see --date-format and --time-column)")]
 
 
-def check_rejects(loads: dict[str, Cleaned], limit: float) -> None:
+def check_rejects(sources: dict[str, Cleaned], limit: float) -> None:
     """Fail a load with too many rejects, or with one source that is mostly rejects."""
     is_strict = limit < SourceSettings.model_fields["max_rejected"].default
-    mostly_bad = {name: one for name, one in loads.items() if len(one.rejects) > one.event_count}
-    for group in (loads, mostly_bad):
+    mostly_bad = {name: one for name, one in sources.items() if len(one.rejects) > one.event_count}
+    for group in (sources, mostly_bad):
         rejected = sum(len(one.rejects) for one in group.values())
         total = rejected + sum(one.event_count for one in group.values())
         forgiven = sum(min(len(one.rejects), FORGIVEN_REJECTS, one.event_count // 4) for one in group.values())

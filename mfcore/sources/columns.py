@@ -52,7 +52,7 @@ def _may_be_id(name: str) -> bool:
     return bool(re.search(r"[\d@]", name))
 
 
-def refuse(table: Table, problem: str, advice: str) -> NoReturn:
+def refuse_table(table: Table, problem: str, advice: str) -> NoReturn:
     """Raise an InputError that also lists the table's columns."""
     names = table.rows.columns
     listed = ", ".join(
@@ -82,7 +82,7 @@ def find_column(table: Table, given: str, role: str, option: str) -> str | None:
         advice = f"Give {option} a name, or a position from 1"
         if has_other_encoding:
             advice += ". Check the encoding too"
-        refuse(table, f"there is no column {given!r}", advice)
+        refuse_table(table, f"there is no column {given!r}", advice)
     return _single_match(table, matches, role, option)
 
 
@@ -92,7 +92,7 @@ def _single_match(table: Table, matches: list[str], role: str, option: str) -> s
         labels = [
             f"column {table.rows.columns.index(name) + 1}" if _may_be_id(name) else repr(name) for name in matches
         ]
-        refuse(table, f"{' and '.join(labels[:5])} could each be the {role}", f"Choose with {option}")
+        refuse_table(table, f"{' and '.join(labels[:5])} could each be the {role}", f"Choose with {option}")
     return matches[0] if matches else None
 
 
@@ -107,7 +107,7 @@ def filled_columns(table: Table) -> list[str]:
 def choose_columns(table: Table, settings: SourceSettings) -> Columns:
     """Go by the options, then by names, then by what the cells hold, and last by position."""
     if len(filled_columns(table)) < 2:
-        refuse(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
+        refuse_table(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
     given = {role: getattr(settings, f"{role}_column") for role in _ROLES}
     found = _by_name(table, given, settings.is_implicit)
     if not given["time"]:
@@ -191,11 +191,11 @@ def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
         is_free = is_plain and name in _unassigned(table, found)
         if not is_free or is_other_id or _looks_like_dates(table.rows[name].head(HEAD_ROWS)):
             advice = "Choose with --user-column, --item-column and --rating-column"
-            refuse(table, f"it is not clear which column holds the {role}", advice)
+            refuse_table(table, f"it is not clear which column holds the {role}", advice)
         ids[role] = name
     if "item" in ids and len(core) == 2 and _looks_like_stars(table.rows[core[1]].head(HEAD_ROWS)):
         problem = "the second column seems to hold ratings and none the item, as with a file for each item"
-        refuse(table, problem, "Give every row its item. If those are the items, pass --item-column")
+        refuse_table(table, problem, "Give every row its item. If those are the items, pass --item-column")
     return ids
 
 
@@ -214,16 +214,16 @@ def _value_by_position(table: Table, found: Roles, core: list[str], implicit: bo
     if implicit and (table.has_header or len(core) <= 3):
         return None
     advice = "Choose with --rating-column, or pass --implicit if the rows are clicks, plays or purchases"
-    refuse(table, "it is not clear which column holds the rating", advice)
+    refuse_table(table, "it is not clear which column holds the rating", advice)
 
 
 def _check_choice(table: Table, columns: Columns, settings: SourceSettings) -> None:
     if len(set(columns.names)) < len(columns.names):
-        refuse(table, "one column was chosen for two roles", "Check the options that end in -column")
+        refuse_table(table, "one column was chosen for two roles", "Check the options that end in -column")
     if (settings.scale or settings.unrated) and not columns.value:
-        refuse(table, "--scale and --unrated need a column of ratings", "Choose one with --rating-column")
+        refuse_table(table, "--scale and --unrated need a column of ratings", "Choose one with --rating-column")
     if settings.date_format and not (columns.time or settings.where or settings.items):
-        refuse(table, "--date-format needs a column of times", "Choose one with --time-column")
+        refuse_table(table, "--date-format needs a column of times", "Choose one with --time-column")
 
 
 def _looks_like_stars(column: pl.Series) -> bool:

@@ -73,8 +73,8 @@ def _connected(source: Source) -> AbstractContextManager[Database]:
     return _sqlite(source, source.path.as_uri()) if is_sqlite else _duckdb(source, str(source.path))
 
 
-def _failure(source: Source, cause: str, is_temporary: bool) -> Exception:
-    return (BusyError if is_temporary else InputError)(f"{source.name} cannot be read: {cause}")
+def _failure(source: Source, cause: str, is_transient: bool) -> Exception:
+    return (BusyError if is_transient else InputError)(f"{source.name} cannot be read: {cause}")
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import filled_columns, find_column, refuse
+from mfcore.sources.columns import filled_columns, find_column, refuse_table
 from mfcore.sources.find import one_source
-from mfcore.sources.inference import typed
+from mfcore.sources.inference import with_inferred_type
 from mfcore.sources.names import count_usual_names, names_for_role, normalised
 from mfcore.sources.readers import check_options, open_source, opens_quickly, read_table
 from mfcore.sources.settings import SourceSettings
@@ -50,7 +50,7 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     for name in filled_columns(table):
         if name not in (id_column, title):
             is_doubtful = settings.decimal_mark == "auto" and has_doubtful_mark(rows[name], table.delimiter)
-            others[name] = as_text(rows[name]) if is_doubtful else typed(rows[name], settings)
+            others[name] = as_text(rows[name]) if is_doubtful else with_inferred_type(rows[name], settings)
     names = distinct_names(["item_id", "title", *others])
     items = pl.DataFrame(dict(zip(names, [ids, titles, *others.values()], strict=True)))
     # Of an id's rows the last counts, as in a list that grows by corrections.
@@ -97,7 +97,7 @@ def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> 
         is_clear = len(names) == len(roles) or (len(roles) == 1 and normalised(names[0]) == "id")
         if not name and not (is_clear and spare):
             advice = f"Give it a header with {' and '.join(roles)}"
-            refuse(table, f"it is not clear which column holds the {role}", advice)
+            refuse_table(table, f"it is not clear which column holds the {role}", advice)
         ids[role] = as_ids(table.rows[name or spare.pop(0)])
     return pl.DataFrame(ids).drop_nulls().unique().sort(roles)
 

@@ -6,17 +6,19 @@ import polars as pl
 from mfcore.errors import InputError
 
 
-def check_scale(name: str, tally: pl.DataFrame, earlier: pl.Series, earlier_markers: list[float]) -> None:
+def check_scale(name: str, value_counts: pl.DataFrame, earlier: pl.Series, earlier_markers: list[float]) -> None:
     """Raise InputError if some of the new values look like outliers, markers for "not rated", or counts.
 
-    `tally` has each new value with its count. `earlier` has the distinct stored values, which were accepted already.
+    `value_counts` counts the new values. `earlier` has the distinct stored values, which were accepted already.
     """
     accepted = (
-        pl.DataFrame({"value": earlier, "count": 0}, tally.schema).drop_nulls() if len(earlier) else tally.clear()
+        pl.DataFrame({"value": earlier, "count": 0}, value_counts.schema).drop_nulls()
+        if len(earlier)
+        else value_counts.clear()
     )
-    tally = pl.concat([tally, accepted]).group_by("value").sum().sort("value")
-    values = tally["value"].to_numpy().astype(float)
-    counts = tally["count"].to_numpy().astype(int)
+    value_counts = pl.concat([value_counts, accepted]).group_by("value").sum().sort("value")
+    values = value_counts["value"].to_numpy().astype(float)
+    counts = value_counts["count"].to_numpy().astype(int)
     if not counts.sum():
         return
     is_odd = _is_outlier(values, counts) | _is_marker(values, counts) | np.isin(values, earlier_markers)

@@ -69,9 +69,9 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
         if are_mostly_between(low, high):
             seconds = ((numbers - day_of_1970) * 86_400).round()
             return (seconds * 1000).cast(pl.Int64, strict=False)
-    for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
+    for digits, pattern in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
         if are_mostly_between(19 * 10 ** (digits - 2), 21 * 10 ** (digits - 2)):
-            times = _parse(numbers.cast(pl.Int64, strict=False).cast(pl.String), [layout])
+            times = _parse(numbers.cast(pl.Int64, strict=False).cast(pl.String), [pattern])
             if times.count() > 0.9 * numbers.count():
                 return times
     number = pl.first()  # Seconds, milliseconds, microseconds or nanoseconds: dates from 1973 on cannot be confused.
@@ -113,16 +113,16 @@ def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
     return times.fill_null(_parse(text, [date + clock for date in dates for clock in _CLOCKS]))
 
 
-def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
-    """Read each cell by the first layout that fits it."""
+def _parse(text: pl.Series, formats: list[str]) -> pl.Series:
+    """Read each cell by the first format that fits it."""
     times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-    for layout in layouts:
+    for pattern in formats:
         if not len(unread := (times.is_null() & text.is_not_null()).arg_true()):
             break
         try:
-            parsed = text.gather(unread).str.to_datetime(layout, time_unit="ms", strict=False)
+            parsed = text.gather(unread).str.to_datetime(pattern, time_unit="ms", strict=False)
         except pl.exceptions.PolarsError:
-            raise InputError(f"{layout!r} is not a date format. Give --date-format one such as %d/%m/%Y.") from None
-        has_short_year = parsed.dt.year() < 1000  # %Y also takes "24", which is for a layout with %y to read.
+            raise InputError(f"{pattern!r} is not a date format. Give --date-format one such as %d/%m/%Y.") from None
+        has_short_year = parsed.dt.year() < 1000  # %Y also takes "24", which is for a format with %y to read.
         times = times.scatter(unread, parsed.dt.epoch("ms").set(has_short_year, None))
     return times

@@ -6,8 +6,8 @@ import duckdb
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import Columns, refuse
-from mfcore.sources.inference import typed
+from mfcore.sources.columns import Columns, refuse_table
+from mfcore.sources.inference import with_inferred_type
 from mfcore.sources.scratch import query_scratch
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
@@ -73,7 +73,7 @@ class Where:
         except (duckdb.Error, pl.exceptions.PolarsError):
             cause = "a cell does not fit it"  # DuckDB's message would quote the cell.
         advice = "Put names with spaces or dashes in double quotes and text in single quotes, or use TRY_CAST"
-        refuse(self.head, f"--where cannot be applied ({cause})", advice)
+        refuse_table(self.head, f"--where cannot be applied ({cause})", advice)
 
 
 def _marked(condition: str, name: str) -> str:
@@ -90,17 +90,17 @@ def _typed_for_condition(column: pl.Series, settings: SourceSettings) -> pl.Seri
     if re.search(_AS_TEXT, words):
         return as_text(column)
     if column.dtype != pl.String:
-        return typed(column, settings)
+        return with_inferred_type(column, settings)
     if re.search(_EQUALS_TEXT, words):
         return as_text(column).str.replace(r"^(-?\d+)\.0$", "${1}")
     if re.search(_AS_NUMBER, words) and (numbers := as_numbers(column, settings.decimal_mark)).count():
         whole = as_text(column).cast(pl.Int64, strict=False)  # As floats, long ids would lose digits.
         is_whole = whole.count() == numbers.count()
         return whole if is_whole else numbers
-    exact = typed(column, settings)
+    exact = with_inferred_type(column, settings)
     if exact.dtype != pl.String:
         return exact
-    most = typed(column, settings, lenient=True)
+    most = with_inferred_type(column, settings, lenient=True)
     if most.dtype.is_temporal() or (most.dtype == pl.Boolean and not re.search(r"¤\s+is\b", words)):
         return most
     return as_numbers(column) if re.search(_AS_NUMBER, words) else exact

@@ -13,15 +13,15 @@ from mfcore.warehouse.staging import StagedSource
 MAX_LOSS = 0.2  # The share of its rows that a source may lose.
 
 
-def check_complete(connection: Connection, earlier: list[LedgerEntry], read: StagedSource, may_shrink: bool) -> None:
+def check_complete(connection: Connection, earlier: list[LedgerEntry], source: StagedSource, may_shrink: bool) -> None:
     """Raise InputError unless the source that was just read may take the place of its earlier versions."""
-    last, new = earlier[-1], read.entry
+    last, new = earlier[-1], source.entry
     has_shrunk = not may_shrink and new.row_count < last.row_count
     if new.stamp:  # A database is whole at any moment, but a file is not.
         # Any one of these signs also occurs in finished files.
         signs = [
             new.ends_mid_line and not last.ends_mid_line,
-            has_shrunk or read.cleaned.ends_rejected,
+            has_shrunk or source.cleaned.ends_rejected,
             _has_writer(new),
         ]
         if sum(signs) >= 2 or (has_shrunk and _is_start_of(connection, last, new)):
@@ -33,7 +33,7 @@ def check_complete(connection: Connection, earlier: list[LedgerEntry], read: Sta
     if may_shrink:
         return
     # The count is held to its highest, so that small losses cannot add up.
-    for held, total in ((new.row_count, last.most_rows), _count_held(connection, earlier, read)):
+    for held, total in ((new.row_count, last.most_rows), _count_held(connection, earlier, source)):
         if held < (1 - MAX_LOSS) * total:
             raise InputError(
                 f"{new.name} now holds only {held:,} of the {total:,} rows that it gave before, so nothing was "
@@ -51,9 +51,9 @@ def _is_start_of(connection: Connection, last: LedgerEntry, new: LedgerEntry) ->
     return count_shared(connection, start, events_of([new])) == count
 
 
-def _count_held(connection: Connection, earlier: list[LedgerEntry], read: StagedSource) -> tuple[int, int]:
+def _count_held(connection: Connection, earlier: list[LedgerEntry], source: StagedSource) -> tuple[int, int]:
     """How many of the earlier events the staged sources still hold, and how many there were."""
-    last, new = earlier[-1], read.entry
+    last, new = earlier[-1], source.entry
     is_read_alike = new.reading == last.reading
     if not is_read_alike and new.columns != last.columns:  # From other columns, the events cannot be compared.
         return new.row_count, sum(version.row_count for version in earlier)
@@ -63,7 +63,7 @@ def _count_held(connection: Connection, earlier: list[LedgerEntry], read: Staged
         count_rows(connection, f"{side} WHERE time NOT NULL") for side in (old, events_of([new]))
     )
     held = count_shared(connection, old, "staged", "user_key, item_key, time" if is_timed else "user_key, item_key")
-    return held + (0 if is_read_alike else read.cleaned.filtered), count_rows(connection, old)
+    return held + (0 if is_read_alike else source.cleaned.filtered), count_rows(connection, old)
 
 
 def _has_writer(entry: LedgerEntry) -> bool:

@@ -58,8 +58,8 @@ def deliver(history: History, address: str) -> list[str]:
     return [table.name for table in stale]
 
 
-def _failure(cause: str, is_passing: bool) -> Exception:
-    return (BusyError if is_passing else DeliveryError)(cause)
+def _failure(cause: str, is_transient: bool) -> Exception:
+    return (BusyError if is_transient else DeliveryError)(cause)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from mfcore.warehouse.keys import forget_users
+from mfcore.warehouse.keys import delete_users
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.runs import History, kept_models
 
@@ -11,7 +11,7 @@ from mfcore.warehouse.runs import History, kept_models
 def erase(history: History, user_ids: list[str]) -> int:
     """Remove the users from all that the warehouse holds, and count their events. The caller owns the transaction."""
     connection = history.connection
-    removed = forget_users(connection, user_ids)
+    removed = delete_users(connection, user_ids)
     connection.execute("DELETE FROM sent WHERE user_id IN ?::VARCHAR[]", [user_ids])
     for run_id in kept_models(connection):
         model = load_model(connection, run_id)

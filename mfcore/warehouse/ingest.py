@@ -31,7 +31,7 @@ NO_LOAD = Load([], added=0, removed=0, rejected=0, filtered=0)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Ingested:
     dataset: "Dataset"
     is_sample: bool
     ratings_key: str
@@ -64,9 +64,9 @@ def ingest(
     frames: Mapping[str, Any] = MappingProxyType({}),
     progress: Progress = lambda share: None,
     sharding: "Sharding | None" = None,
-) -> Loaded:
+) -> Ingested:
     """Store the sources and frames, and read all that is then stored. The caller owns the transaction."""
-    return stored(connection, settings, sharding, store_sources(connection, settings, frames, progress))
+    return read_stored(connection, settings, sharding, store_sources(connection, settings, frames, progress))
 
 
 def store_sources(
@@ -99,16 +99,16 @@ def store_sources(
     return replace(load, notes=notes)
 
 
-def stored(
+def read_stored(
     connection: Connection, settings: SourceSettings, sharding: "Sharding | None" = None, load: Load = NO_LOAD
-) -> Loaded:
+) -> Ingested:
     """What the warehouse holds now, after this load."""
     from mfcore.warehouse.ratings import dataset_digest, load_dataset
 
     with spilling(connection) if sharding else nullcontext():
         dataset = load_dataset(connection, settings, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
-    return Loaded(dataset, is_sample, dataset_digest(dataset), items_digest(connection), **asdict(load))
+    return Ingested(dataset, is_sample, dataset_digest(dataset), items_digest(connection), **asdict(load))
 
 
 def _sources_of(settings: SourceSettings) -> list[Source]:

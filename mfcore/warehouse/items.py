@@ -5,7 +5,7 @@ import hashlib
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import refuse
+from mfcore.sources.columns import refuse_table
 from mfcore.sources.items import Catalogue
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame
@@ -29,7 +29,7 @@ def store_items(connection: Connection, catalogue: Catalogue, settings: SourceSe
     ).fetchall()
     if matched < max(1, MIN_MATCH * min(rated, len(items))):
         found = f"only {matched:,} of the {len(items):,} ids in {catalogue.id_column}"
-        refuse(
+        refuse_table(
             catalogue.table,
             f"{found} are among the {rated:,} items of the ratings",
             "Choose the id column with --items-id-column, and check that both spell ids alike: 007 is not 7",

@@ -23,7 +23,7 @@ def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
     distinct = pl.DataFrame({"id": codes.cat.to(ids.dtype).cast(pl.String), "code": codes})
     new = distinct.join(known, on="id", how="anti").select("id").sort("id")
     if role == "user":
-        new = new.filter(without_forgotten(connection, new["id"]))
+        new = new.filter(is_not_forgotten(connection, new["id"]))
     next_key = known.select(pl.col("key").max() + 1).item() or 0
     new = new.with_row_index("key", next_key)
     query_frame(connection, f"INSERT INTO {role}_keys FROM frame", new)
@@ -38,7 +38,7 @@ def drop_unused_keys(connection: Connection) -> None:
         connection.execute(f"DELETE FROM {role}_keys WHERE key NOT IN ({used})")
 
 
-def forget_users(connection: Connection, user_ids: list[str]) -> int:
+def delete_users(connection: Connection, user_ids: list[str]) -> int:
     """Delete these users, bar them from later loads, and count their events. The caller owns any transaction."""
     ids = {"ids": canonical_ids(user_ids)}
     digests = f"SELECT {_DIGEST.format('id')} FROM unnest($ids::VARCHAR[]) AS given(id)"
@@ -51,7 +51,7 @@ def forget_users(connection: Connection, user_ids: list[str]) -> int:
     return removed
 
 
-def without_forgotten(connection: Connection, user_ids: pl.Series) -> pl.Series:
+def is_not_forgotten(connection: Connection, user_ids: pl.Series) -> pl.Series:
     """A mask of the ids that are still allowed."""
     ids = user_ids.cast(pl.String).alias("id")
     barred = query_frame(connection, f"SELECT id FROM frame WHERE {IS_FORGOTTEN}", ids.unique().to_frame())

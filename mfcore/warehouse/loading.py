@@ -35,10 +35,10 @@ def load_sources(
     added, removed, repeated = _apply(connection, plan) if plan.added or plan.dropped else (0, 0, 0)
     write_ledger(connection, plan.ledger)
     connection.execute("DROP TABLE staged")
-    is_stored_whole = added == sum(read.cleaned.event_count for read in staged.reads)
+    is_stored_whole = added == sum(source.cleaned.event_count for source in staged.changed)
     if plan.dropped or not is_stored_whole:
         drop_unused_keys(connection)
-    cleaned = [read.cleaned for read in plan.added.values()]
+    cleaned = [source.cleaned for source in plan.added.values()]
     rejected, filtered = sum(len(one.rejects) for one in cleaned), sum(one.filtered for one in cleaned)
     counts = {
         "added": added,
@@ -86,9 +86,9 @@ def _count_repeats(connection: Connection) -> int:
 def _insert(connection: Connection, plan: LoadPlan) -> int:
     """Store the staged events and the rejects of the added sources, and count those events."""
     rejects = [
-        read.cleaned.rejects.with_columns(source=pl.lit(read.entry.name), load=load)
-        for load, read in plan.added.items()
-        if len(read.cleaned.rejects)
+        source.cleaned.rejects.with_columns(source=pl.lit(source.entry.name), load=load)
+        for load, source in plan.added.items()
+        if len(source.cleaned.rejects)
     ]
     if rejects:
         query_frame(
@@ -96,7 +96,7 @@ def _insert(connection: Connection, plan: LoadPlan) -> int:
         )
     # A source that was only read again keeps its old load number.
     moves = "".join(
-        f"WHEN {read.entry.load} THEN {load} " for load, read in plan.added.items() if load != read.entry.load
+        f"WHEN {source.entry.load} THEN {load} " for load, source in plan.added.items() if load != source.entry.load
     )
     stored_load = f"CASE load {moves}ELSE load END" if moves else "load"
     events = f"SELECT * REPLACE ({stored_load} AS load) FROM staged WHERE {of_loads(plan.new_entries)}"
@@ -106,8 +106,8 @@ def _insert(connection: Connection, plan: LoadPlan) -> int:
 def _drop_appended_repeats(connection: Connection, plan: LoadPlan) -> None:
     """Delete the events of a file's earlier versions that its new one repeats. Those are never read again."""
     equal = " AND ".join(f"old.{column} IS NOT DISTINCT FROM new.{column}" for column in EVENT.split(", "))
-    for load, read in plan.added.items():
-        if earlier := versions(plan.kept, read.entry.name):
+    for load, source in plan.added.items():
+        if earlier := versions(plan.kept, source.entry.name):
             connection.execute(
                 f"""DELETE FROM keyed_events AS old WHERE old.{of_loads(earlier)} AND old.is_superseded
                 AND EXISTS (FROM keyed_events AS new WHERE new.load = {load} AND {equal})"""

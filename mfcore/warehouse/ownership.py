@@ -71,7 +71,7 @@ def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
             return tables <= set(table_names(connection))
     except duckdb.Error as error:
         if is_in_use(error) or is_damage(error):
-            return workspace.history.exists() or bool(workspace.parquet_folders())
+            return workspace.history_copy.exists() or bool(workspace.parquet_folders())
         raise
 
 
@@ -79,7 +79,7 @@ def _is_our_parquet(path: Path, workspace: Workspace) -> bool:
     if path.is_symlink():
         return path.resolve().parent == workspace.internal.resolve()
     # Copying a workspace can turn the link into a folder. The user's own export of our tables stands alone.
-    return (path / "run_info.parquet").exists() and (workspace.history.exists() or workspace.published.exists())
+    return (path / "run_info.parquet").exists() and (workspace.history_copy.exists() or workspace.published.exists())
 
 
 def _is_our_report(path: Path, workspace: Workspace) -> bool:

@@ -29,11 +29,11 @@ class LoadPlan:
     @property
     def ledger(self) -> list[LedgerEntry]:
         """What the `sources` table will hold."""
-        return self.kept + [replace(read.entry, load=load) for load, read in self.added.items()]
+        return self.kept + [replace(source.entry, load=load) for load, source in self.added.items()]
 
     @property
     def new_entries(self) -> list[LedgerEntry]:
-        return [read.entry for read in self.added.values()]
+        return [source.entry for source in self.added.values()]
 
     def drop(self, entries: list[LedgerEntry]) -> None:
         self.kept = [entry for entry in self.kept if entry not in entries]
@@ -43,16 +43,16 @@ class LoadPlan:
 def plan_load(connection: Connection, staged: StagedLoad, settings: SourceSettings) -> LoadPlan:
     plan = LoadPlan(staged.ledger)
     plan.outcomes["Unchanged"] += staged.unchanged
-    if staged.reads and not staged.unchanged and not any(_has_content(read, plan) for read in staged.reads):
-        raise InputError(f"{staged.reads[0].entry.name} has no rows of data.")
-    if staged.reads and versions(plan.kept, SAMPLE):
+    if staged.changed and not staged.unchanged and not any(_has_content(source, plan) for source in staged.changed):
+        raise InputError(f"{staged.changed[0].entry.name} has no rows of data.")
+    if staged.changed and versions(plan.kept, SAMPLE):
         plan.drop(plan.kept)
         plan.outcomes["Removed, now that there is real data"].append(SAMPLE)
-    fingerprints = _fingerprints(connection) if staged.reads else {}
+    fingerprints = _fingerprints(connection) if staged.changed else {}
     # All old rows go before any new ones come, or content that moved between two files would pass for a copy.
-    changes = [_drop_replaced(connection, plan, read, fingerprints, settings) for read in staged.reads]
-    for load, read in filter(None, changes):
-        _admit(plan, load, read, fingerprints)
+    changes = [_drop_replaced(connection, plan, source, fingerprints, settings) for source in staged.changed]
+    for load, source in filter(None, changes):
+        _admit(plan, load, source, fingerprints)
     if gone := [entry for entry in plan.kept if entry.is_gone]:
         outcome = "Gone, but their rows are kept (see --missing-source)"
         if settings.missing_source == "drop":
@@ -64,9 +64,9 @@ def plan_load(connection: Connection, staged: StagedLoad, settings: SourceSettin
     return plan
 
 
-def _has_content(read: StagedSource, plan: LoadPlan) -> bool:
+def _has_content(source: StagedSource, plan: LoadPlan) -> bool:
     """Whether a source has rows, or once had. One that has become empty is judged later, as a changed one."""
-    return bool(read.entry.row_count or versions(plan.kept, read.entry.name))
+    return bool(source.entry.row_count or versions(plan.kept, source.entry.name))
 
 
 def _fingerprints(connection: Connection) -> dict[int, object]:
@@ -83,17 +83,17 @@ def _fingerprints(connection: Connection) -> dict[int, object]:
 def _drop_replaced(
     connection: Connection,
     plan: LoadPlan,
-    read: StagedSource,
+    source: StagedSource,
     fingerprints: dict[int, object],
     settings: SourceSettings,
 ) -> tuple[int, StagedSource] | None:
     """Drop the versions that a source replaces, and say under which load it is stored. None if it is unchanged."""
-    new, mode = read.entry, settings.changed_source
+    new, mode = source.entry, settings.changed_source
     if not (earlier := versions(plan.kept, new.name)):
-        return new.load, read
+        return new.load, source
     last = earlier[-1]
     has_same_events = fingerprints.get(last.load) == fingerprints.get(new.load)
-    may_have_other_rejects = last.row_count != new.row_count or (new.stamp and len(read.cleaned.rejects))
+    may_have_other_rejects = last.row_count != new.row_count or (new.stamp and len(source.cleaned.rejects))
     if has_same_events and last.reading == new.reading and not may_have_other_rejects:
         seen_now = replace(new, load=last.load, most_rows=last.most_rows)
         plan.kept = [seen_now if entry is last else entry for entry in plan.kept]
@@ -101,9 +101,9 @@ def _drop_replaced(
         return None
     is_reread = has_same_events or bool(new.file_digest and last.file_digest == new.file_digest)
     if mode != "replace" and not is_reread:
-        check_complete(connection, earlier, read, may_shrink=mode == "append")
+        check_complete(connection, earlier, source, may_shrink=mode == "append")
     if mode == "mirror":
-        read = replace(read, entry=replace(new, most_rows=max(new.row_count, last.most_rows)))
+        source = replace(source, entry=replace(new, most_rows=max(new.row_count, last.most_rows)))
     if mode == "replace" or (mode == "mirror" and not is_reread):
         outdated = earlier
     else:
@@ -111,16 +111,16 @@ def _drop_replaced(
     plan.drop(outdated)
     if any(version.reading != new.reading for version in versions(plan.kept, new.name)):
         plan.outcomes["Rows appended earlier stay as they were read"].append(new.name)
-    return (last.load if is_reread else new.load), read  # Reading it again does not make it newer.
+    return (last.load if is_reread else new.load), source  # Reading it again does not make it newer.
 
 
 def _has_only_grown(connection: Connection, last: LedgerEntry, new: LedgerEntry) -> bool:
     return count_shared(connection, events_of([last]), events_of([new])) == count_rows(connection, events_of([last]))
 
 
-def _admit(plan: LoadPlan, load: int, read: StagedSource, fingerprints: dict[int, object]) -> None:
+def _admit(plan: LoadPlan, load: int, source: StagedSource, fingerprints: dict[int, object]) -> None:
     """Add a source's events, unless another source holds just the same."""
-    new = read.entry
+    new = source.entry
     fingerprint = fingerprints.get(new.load)
     originals = [
         entry
@@ -138,7 +138,7 @@ def _admit(plan: LoadPlan, load: int, read: StagedSource, fingerprints: dict[int
     else:
         outcome = "Loaded" if new.row_count else "Empty"
     plan.outcomes[outcome].append(new.name)
-    plan.added[load] = read
+    plan.added[load] = source
 
 
 def _check(connection: Connection, plan: LoadPlan, settings: SourceSettings) -> None:
@@ -150,17 +150,17 @@ def _check(connection: Connection, plan: LoadPlan, settings: SourceSettings) -> 
             f"{rating_source} is read as ratings, but {implicit_source} as implicit events. The two cannot be mixed. "
             "Load all sources with --implicit or all without it, or give each kind its own --dir."
         )
-    check_rejects({read.entry.name: read.cleaned for read in plan.added.values()}, settings.max_rejected)
+    check_rejects({source.entry.name: source.cleaned for source in plan.added.values()}, settings.max_rejected)
     if implicit_source is not None and settings.overlap == "ask":
         check_overlap(connection, plan.kept, plan.new_entries)
     if rating_source is not None and not settings.scale:
-        new, old = (_tally(connection, entries) for entries in (plan.new_entries, plan.kept))
+        new, old = (_value_counts(connection, entries) for entries in (plan.new_entries, plan.kept))
         name = plan.new_entries[0].name + (" and the other new sources" if len(plan.added) > 1 else "")
         markers = [text for entry in plan.ledger for text in entry.options.get("unrated", [])]
         numeric_markers = as_numbers(pl.Series(markers, dtype=pl.String)).drop_nulls().to_list()
         check_scale(name, new, earlier=old["value"], earlier_markers=numeric_markers)
 
 
-def _tally(connection: Connection, entries: list[LedgerEntry]) -> pl.DataFrame:
+def _value_counts(connection: Connection, entries: list[LedgerEntry]) -> pl.DataFrame:
     query = f"SELECT value, count(*) AS count FROM {events_of(entries)} WHERE value NOT NULL GROUP BY value"
     return pl.DataFrame(connection.sql(query))

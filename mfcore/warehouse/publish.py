@@ -16,21 +16,21 @@ import polars as pl
 from mfcore.errors import MfrecError
 from mfcore.sql import Connection, attached, connect, query_frame, quoted_name, quoted_text, table_names
 from mfcore.warehouse.ownership import PUBLISHED_SCHEMA, parquet_files
-from mfcore.warehouse.workspace import Workspace, flush, log_of, remove, rewrite, swap_in
+from mfcore.warehouse.workspace import Workspace, flush, remove, rewrite, swap_in, wal_of
 
 # The oldest format whose readers refuse a stray write-ahead log rather than replay it into the wrong file.
 STORAGE_VERSION = "v1.4.0"
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFiles:
     """A run's files before they go live. Their folder outlasts a crash, so that the next command can finish the job."""
 
     workspace: Workspace
     run_id: int
 
     @classmethod
-    def left_over(cls, workspace: Workspace) -> list["Staged"]:
+    def left_over(cls, workspace: Workspace) -> list["StagedFiles"]:
         return [cls(workspace, int(folder.name.removeprefix("pending-"))) for folder in workspace.pending_folders()]
 
     @property
@@ -111,9 +111,9 @@ class Staged:
             self.parquet.rename(workspace.folder / self._link.readlink())
             flush(workspace.internal)
         if self.database.exists():
-            log_of(workspace.published).unlink(missing_ok=True)
+            wal_of(workspace.published).unlink(missing_ok=True)
             swap_in(self.database, workspace.published)
-            log_of(workspace.published).unlink(missing_ok=True)
+            wal_of(workspace.published).unlink(missing_ok=True)
         if self._link.is_symlink():
             if workspace.parquet.is_dir() and not workspace.parquet.is_symlink():
                 workspace.parquet.rename(workspace.internal / f"parquet-{uuid4().hex}")
@@ -149,7 +149,7 @@ def is_intact(workspace: Workspace, run_id: int) -> bool:
 
 def withdraw(workspace: Workspace) -> None:
     """Remove all the published files."""
-    for file in (workspace.published, log_of(workspace.published), workspace.report):
+    for file in (workspace.published, wal_of(workspace.published), workspace.report):
         file.unlink(missing_ok=True)
     if workspace.parquet.is_symlink():
         workspace.parquet.unlink()

@@ -25,13 +25,13 @@ def read_history(workspace: Workspace) -> dict[str, Any]:
     if copy := copy_of_history(workspace):
         return copy
     _repair(workspace)
-    return json.loads(workspace.history.read_text())
+    return json.loads(workspace.history_copy.read_text())
 
 
 def copy_of_history(workspace: Workspace) -> dict[str, Any] | None:
     """The same without any repair. None if the copy is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
-        copy = json.loads(workspace.history.read_text())
+        copy = json.loads(workspace.history_copy.read_text())
         if isinstance(copy, dict) and copy.keys() == {"runs", "settings"}:
             return copy
     return None

@@ -13,7 +13,7 @@ from mfcore.ranking.caps import check_columns
 from mfcore.ranking.rules import ListPlan, Rules
 from mfcore.sources.items import read_id_columns
 from mfcore.sql import Connection
-from mfcore.warehouse.keys import without_forgotten
+from mfcore.warehouse.keys import is_not_forgotten
 from mfcore.warehouse.rule_settings import ListRules, RuleSettings
 from mfcore.warehouse.sent import resting_pairs
 
@@ -68,7 +68,7 @@ def load_rules(connection: Connection, settings: ListRules, encoding: str, datas
         )
     excluded = [resting_pairs(connection, name, settings.rest_days)] if settings.rest_days else []
     if files.exclude is not None:
-        excluded.append(files.exclude.filter(without_forgotten(connection, files.exclude["user_id"])))
+        excluded.append(files.exclude.filter(is_not_forgotten(connection, files.exclude["user_id"])))
     return Rules(
         block=items.values.filter(~Rules(block=files.block).allowed(items)),
         allow=items.values.filter(allowed),
@@ -78,7 +78,9 @@ def load_rules(connection: Connection, settings: ListRules, encoding: str, datas
     )
 
 
-def idle_rules(settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset) -> list[str]:
+def notes_on_ineffective_rules(
+    settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset
+) -> list[str]:
     """A note for each file whose ids match no item, as they may be spelt another way, and for each empty list."""
     notes = []
     for name, given in settings.rules_by_list().items():

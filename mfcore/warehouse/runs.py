@@ -148,7 +148,7 @@ class History:
         """For the commands that must not wait for the warehouse."""
         draft = self.workspace.scratch / "runs.json"
         draft.write_text(json.dumps({"runs": self.overview(), "settings": self.earlier_settings()}, default=str))
-        swap_in(draft, self.workspace.history)
+        swap_in(draft, self.workspace.history_copy)
 
     def overview(self) -> list[Row]:
         """What `mfrec runs` shows."""

@@ -14,7 +14,7 @@ from mfcore.sources.cleaning import Cleaned, clean
 from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame
-from mfcore.warehouse.keys import ROLES, keys_of, without_forgotten
+from mfcore.warehouse.keys import ROLES, is_not_forgotten, keys_of
 from mfcore.warehouse.ledger import LedgerEntry
 
 ROWS_PER_WRITE = 2_000_000
@@ -32,7 +32,7 @@ class StagedSource:
 class StagedLoad:
     ledger: list[LedgerEntry]  # The stored entries, under the names that their files have now.
     unchanged: list[str]
-    reads: list[StagedSource]
+    changed: list[StagedSource]
 
 
 def stage(
@@ -50,9 +50,9 @@ def stage(
     for entry in ledger:
         known.setdefault(entry.name, []).append(entry)
     unchanged: list[str] = []
-    reads: list[StagedSource] = []
+    changed: list[StagedSource] = []
     for done, source in enumerate(sources, 1):
-        load, earlier = first_load + len(reads), known.get(source.name, [])
+        load, earlier = first_load + len(changed), known.get(source.name, [])
         entry = _new_entry(source, load, workspace, earlier, settings)
         if entry.name not in known and (former_name := _former_name(known, entry, listed)):
             known[entry.name] = [
@@ -65,10 +65,10 @@ def stage(
             unchanged.append(source.name)
         else:
             cleaned = clean(source, settings, partial(writer.add, entry.load))
-            reads.append(_finished(connection, source, entry, cleaned))
+            changed.append(_finished(connection, source, entry, cleaned))
         progress(done / len(sources))
     writer.flush()
-    return StagedLoad([entry for entries in known.values() for entry in entries], unchanged, reads)
+    return StagedLoad([entry for entries in known.values() for entry in entries], unchanged, changed)
 
 
 def _folder_of(connection: Connection) -> Path:
@@ -119,7 +119,7 @@ def _finished(connection: Connection, source: Source, entry: LedgerEntry, cleane
             f"{source.name} is still being written, so nothing was changed. Run again when it is complete."
         )
     if len(cleaned.rejects):
-        cleaned.rejects = cleaned.rejects.filter(without_forgotten(connection, cleaned.rejects["user_id"]))
+        cleaned.rejects = cleaned.rejects.filter(is_not_forgotten(connection, cleaned.rejects["user_id"]))
     entry = replace(
         entry, row_count=cleaned.row_count, most_rows=cleaned.row_count, ends_mid_line=cleaned.ends_mid_line
     )

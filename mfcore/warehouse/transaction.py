@@ -14,7 +14,7 @@ import duckdb
 from mfcore.errors import MfrecError
 from mfcore.sql import interruptible
 from mfcore.warehouse.ownership import check_outputs, check_ownership
-from mfcore.warehouse.publish import Staged, published_run_id
+from mfcore.warehouse.publish import StagedFiles, published_run_id
 from mfcore.warehouse.runs import History, Kind, Run, now
 from mfcore.warehouse.workspace import Workspace, rewrite
 
@@ -27,7 +27,7 @@ class Transaction:
         # The published file is ahead of a warehouse that was restored from a backup.
         last_id = max([published_run_id(history.workspace), *(run.run_id for run in history.runs)])
         self.run = Run(last_id + 1, kind, "running", now())
-        self.staged = Staged(history.workspace, self.run.run_id)
+        self.staged = StagedFiles(history.workspace, self.run.run_id)
         self._started = perf_counter()
 
     def restart(self) -> None:
@@ -94,7 +94,7 @@ def settle(history: History) -> None:
         if run.status == "running":
             history.save(replace(run, status="interrupted"))
     finished = []
-    for staged in Staged.left_over(history.workspace):
+    for staged in StagedFiles.left_over(history.workspace):
         owner = history.get(staged.run_id)
         if owner and owner.status == "published":
             staged.promote()
@@ -109,7 +109,7 @@ def settle(history: History) -> None:
 
 def finish_forgetting(workspace: Workspace) -> None:
     """After `settle`: rewrite the warehouse if a forget is pending, so that the deleted bytes are gone."""
-    for staged in Staged.left_over(workspace):
+    for staged in StagedFiles.left_over(workspace):
         with workspace.open() as connection:
             rewrite(connection, fresh := workspace.scratch / "warehouse.duckdb")
         workspace.replace_warehouse(fresh)

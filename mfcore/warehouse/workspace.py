@@ -28,7 +28,7 @@ class Workspace:
         self.parquet = self.folder / "parquet"
         self.report = self.folder / "report.html"
         self.internal = self.folder / ".mfrec"
-        self.history = self.internal / "runs.json"  # A copy that can be read while a run holds the warehouse.
+        self.history_copy = self.internal / "runs.json"  # It can be read while a run holds the warehouse.
         self.digests = self.internal / "digests.json"  # Of the published files, by which damage shows.
         self.scratch = self.internal / "scratch"  # Work in progress. Whoever takes the next turn empties it.
 
@@ -92,8 +92,8 @@ class Workspace:
                 connection.execute(f"SET temp_directory = {quoted_text(self.scratch / 'spill')}")
                 # DuckDB would make a log that all can read after each checkpoint. So there is only one, on closing.
                 connection.execute("SET checkpoint_threshold = '1000TB'")
-                log_of(self.warehouse).touch(PRIVATE_FILE)
-                log_of(self.warehouse).chmod(PRIVATE_FILE)
+                wal_of(self.warehouse).touch(PRIVATE_FILE)
+                wal_of(self.warehouse).chmod(PRIVATE_FILE)
                 _migrate(connection)
                 yield connection
         except duckdb.Error as error:
@@ -126,11 +126,11 @@ class Workspace:
 
     def replace_warehouse(self, closed_file: Path) -> None:
         closed_file.chmod(PRIVATE_FILE)
-        log_of(self.warehouse).unlink(missing_ok=True)
+        wal_of(self.warehouse).unlink(missing_ok=True)
         swap_in(closed_file, self.warehouse)
 
 
-def log_of(database: Path) -> Path:
+def wal_of(database: Path) -> Path:
     return database.with_name(database.name + ".wal")
 
 

@@ -12,7 +12,7 @@ import pytest
 from ingest_helpers import HEADER, csv, rows
 
 from mfcore.sources.items import read_id_columns
-from mfcore.warehouse.keys import forget_users
+from mfcore.warehouse.keys import delete_users
 
 ROWS = rows(40)
 NOON = "2024-03-15 12:00:00"
@@ -29,7 +29,7 @@ def test_the_usual_ways_to_write_no_user(site):
 def test_one_cell_does_not_change_how_other_ids_are_read(site):
     site.load(site.write(csv([(f"{user}.0", item, value) for user, item, value in ROWS])))
     with site.connection() as connection:
-        assert forget_users(connection, ["1.0", "2"]) == 8
+        assert delete_users(connection, ["1.0", "2"]) == 8
     site.load(site.write(csv([("1.0", 1, 3), ("2.0", 1, 3), ("3.0", 1, 3), ("GUEST", 1, 3)]), "day.csv"))
     assert site.ratings() == sorted([*ROWS[8:], ("3", "1", 3), ("GUEST", "1", 3)])
     assert read_id_columns(site.write("7.0\nPOST\n7\n"), "utf-8", ("item_id",))["item_id"].to_list() == ["7", "POST"]

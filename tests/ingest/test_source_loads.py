@@ -13,8 +13,8 @@ from ingest_helpers import HEADER, Site, csv, rows
 
 from mfcore.errors import InputError
 from mfcore.sources.settings import SourceSettings
-from mfcore.warehouse.ingest import stored
-from mfcore.warehouse.keys import forget_users, without_forgotten
+from mfcore.warehouse.ingest import read_stored
+from mfcore.warehouse.keys import delete_users, is_not_forgotten
 
 ROWS = rows(40)
 TIMED = HEADER + ",timestamp"
@@ -129,7 +129,7 @@ def test_a_refusal_at_the_last_moment_changes_nothing(site):
     items = site.write("id,title\n101,A\n102,B\n", "items.csv")
     assert site.refusal(site.write(csv(ROWS)), items=items, accept=refuse) == "40 ratings"
     with site.connection() as connection:
-        now = stored(connection, SourceSettings())
+        now = read_stored(connection, SourceSettings())
     assert (now.is_sample, now.ratings_key, now.items_key) == (True, first.ratings_key, first.items_key)
 
 
@@ -151,9 +151,9 @@ def test_a_forgotten_user_never_returns(site):
     path = site.write(csv(ROWS + theirs))
     first = site.load(path)
     with site.connection() as connection:
-        assert forget_users(connection, ["secret", "nobody"]) == 200
-        assert without_forgotten(connection, pl.Series(["1", "secret"])).to_list() == [True, False]
-        assert stored(connection, SourceSettings()).ratings_key != first.ratings_key
+        assert delete_users(connection, ["secret", "nobody"]) == 200
+        assert is_not_forgotten(connection, pl.Series(["1", "secret"])).to_list() == [True, False]
+        assert read_stored(connection, SourceSettings()).ratings_key != first.ratings_key
     site.load(path, site.write(csv(theirs[:5]), "other.csv"))
     site.load(site.write(csv(theirs + ROWS[1:])), max_rejected=0.1)
     assert site.ratings() == sorted(ROWS[1:])

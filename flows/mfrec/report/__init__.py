@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mfcore.evaluation.comparison import FLOOR_NAMES
+from mfcore.ranking import MAIN
 from mfcore.sql import attached
 from mfcore.warehouse import live_pools, queries
-from mfcore.warehouse.rule_settings import MAIN
 from mfcore.warehouse.runs import History, Run
 from mfrec import layout, verdict
 from mfrec.layout import Row

@@ -3,9 +3,9 @@
 import json
 from itertools import groupby
 
+from mfcore.ranking import MAIN
 from mfcore.sql import Connection, quoted_text
 from mfcore.warehouse import queries
-from mfcore.warehouse.rule_settings import MAIN
 from mfrec.layout import Row
 
 SAMPLE_USERS, HISTORY_ITEMS, LIST_ITEMS = 3, 8, 5

@@ -8,13 +8,13 @@ from mfcore.warehouse.workspace import Workspace
 from mfrec import layout, verdict
 from mfrec.layout import Row
 from mfrec.server.forms import without_flags
-from mfrec.server.kept_models import kept_models
+from mfrec.server.kept_models import kept_model_rows
 from mfrec.server.markdown import escaped, table
 
 SHOWN_RUNS = 10
 
 
-def show_run(run: Run, workspace: Workspace, runs: list[Row]) -> None:
+def create_run_artifacts(run: Run, workspace: Workspace, runs: list[Row]) -> None:
     """`runs` is the history, as `mfrec runs` gets it."""
     status = f"{run.status}, but not delivered" if run.delivery_error else run.status
     is_trained = "leaderboard" in run.scores
@@ -33,7 +33,7 @@ def show_run(run: Run, workspace: Workspace, runs: list[Row]) -> None:
     if run.data.ratings:
         notes = "".join(f"\n- {escaped(without_flags(note))}" for note in run.data.notes)
         sections["Data"] = f"{layout.data_line(run.summary)}\n{notes}"
-    if models := kept_models(runs):
+    if models := kept_model_rows(runs):
         sections["Kept models"] = table(models)
     sections["Latest runs"] = _history(runs)
     text = "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())

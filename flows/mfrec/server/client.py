@@ -27,7 +27,7 @@ def _configured_server() -> str:
 
 
 @contextmanager
-def connected(url: str) -> Iterator[None]:
+def using_server(url: str) -> Iterator[None]:
     with ExitStack() as stack:
         environment = NO_TELEMETRY
         if not _configured_server():  # The user's own profile is for another server.

@@ -62,7 +62,7 @@ def is_cancelled() -> bool:
     return bool(state and (state.is_cancelling() or state.is_cancelled()))
 
 
-def label(run: Run) -> None:
+def label_flow_run(run: Run) -> None:
     """Put the run's number and its model where the Runs page shows them. A name from the form stays as it was typed."""
     context = FlowRunContext.get()
     assert context and context.flow_run

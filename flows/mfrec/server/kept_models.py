@@ -14,7 +14,7 @@ from mfrec.server.markdown import table
 HEADING = "\n\nKept models:\n\n"
 
 
-def kept_models(runs: list[Row]) -> list[Row]:
+def kept_model_rows(runs: list[Row]) -> list[Row]:
     """The latest first. `runs` is the history, as `mfrec runs` gets it."""
     live_model = next((run["model_run_id"] for run in runs if run["live"]), None)
     rows = [
@@ -32,7 +32,7 @@ def kept_models(runs: list[Row]) -> list[Row]:
 
 
 def show_kept_models(client: SyncPrefectClient, deployment: Any, runs: list[Row]) -> None:
-    if not (models := kept_models(runs)):
+    if not (models := kept_model_rows(runs)):
         return
     description = _with_listing(deployment.description, table(models))
     if description != deployment.description:

@@ -72,9 +72,9 @@ class Watcher:
 
     def _update_rollback_form(self, client: SyncPrefectClient) -> None:
         """From the history's copy, so that runs which Prefect never saw count too."""
-        if not self.workspace.history.exists():
+        if not self.workspace.history_copy.exists():
             return
-        written = self.workspace.history.stat().st_mtime_ns
+        written = self.workspace.history_copy.stat().st_mtime_ns
         if written != self._shown and (history := copy_of_history(self.workspace)):
             show_kept_models(client, client.read_deployment(self.deployments["rollback"]), history["runs"])
             self._shown = written
