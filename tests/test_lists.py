@@ -10,6 +10,7 @@ from support import QUICK, Shop
 
 import mfrec
 from mfcore import InputError, Rules
+from mfcore.ranking.rules import ListPlan
 from mfcore.warehouse import sent
 from mfcore.warehouse.audit import audit_tables
 
@@ -99,16 +100,19 @@ def test_the_audit_finds_each_broken_rule(done, tmp_path):
         ),
         ("SELECT 1", everything, fresh | {"apart_from": ["main"]}, ["keep apart"]),
     ]
+
+    def audit(rules, n=10, apart_from=(), **options):
+        plan = ListPlan(rules, n, apart_from)
+        return audit_tables(warehouse, tmp_path / "damaged.duckdb", plan, seen_query="FROM keyed_events", **options)
+
     with duckdb.connect(done.workspace / "warehouse.duckdb") as warehouse:
         for damage, rules, plan, findings in cases:
             with duckdb.connect(shutil.copyfile(done.published, tmp_path / "damaged.duckdb")) as damaged:
                 damaged.execute(damage)
-            faults = audit_tables(
-                warehouse, tmp_path / "damaged.duckdb", rules, "FROM keyed_events", **{"n": 10} | plan
-            )
+            faults = audit(rules, **plan)
             assert len(faults) == len(findings) and all(map(str.__contains__, faults, findings)), (damage, faults)
         warehouse.execute("BEGIN; UPDATE sources SET implicit = true; UPDATE keyed_events SET value = -1")
-        [fault] = audit_tables(warehouse, tmp_path / "damaged.duckdb", again, "FROM keyed_events", 10, "again")
+        [fault] = audit(again, name="again")
         warehouse.rollback()
     assert "sent back" in fault
 

@@ -13,6 +13,7 @@ import mfrec
 from mfcore import InputError, Rules
 from mfcore.errors import AuditError
 from mfcore.evaluation.audit import audit_training
+from mfcore.ranking.rules import ListPlan
 from mfcore.warehouse.audit import audit_tables
 
 
@@ -108,7 +109,8 @@ def test_the_audit_finds_damage_in_the_written_tables(shop):
         for damage, its_rules, findings in cases:
             with duckdb.connect(shutil.copyfile(shop.published, "damaged.duckdb")) as damaged:
                 damaged.execute(damage)
-            faults = audit_tables(warehouse, shop.folder / "damaged.duckdb", its_rules, "FROM keyed_events", 10)
+            plan = ListPlan(its_rules, 10)
+            faults = audit_tables(warehouse, shop.folder / "damaged.duckdb", plan, seen_query="FROM keyed_events")
             assert all(finding in fault for finding, fault in zip(findings, faults, strict=True)), damage
 
 

@@ -45,8 +45,10 @@ class AuditResult:
     @property
     def remark(self) -> str:
         """What is worth saying beside a publish."""
+        if not self.findings:
+            return ""
         why = "It was forced past the audit" if self.force else "It is the first, so it stands"
-        return self.findings and f" {why}: {self.findings}"
+        return f" {why}: {self.findings}"
 
 
 def audit(
@@ -66,8 +68,10 @@ def audit(
         reference = None
     doubts = audit_data(run.data, reference.data) if reference else []
     if run.kind == "train":
-        doubts += audit_training(run.scores, reference.scores if reference and reference.kind == "train" else {})
+        earlier_scores = reference.scores if reference and reference.kind == "train" else {}
+        doubts += audit_training(run.scores, earlier_scores)
     else:
+        # A forced update or rollback has accepted this model's fit already.
         is_accepted = reference and reference.kind != "train" and reference.model_run_id == training.run_id
         if trained.rating and recommender.rating and not is_accepted:
             doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
@@ -77,10 +81,9 @@ def audit(
 
 def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: str, plan: ListPlan) -> list[str]:
     connection, staged, rules = session.connection, session.transaction.staged.database, plan.rules
-    new = dataset.items.values.filter(new_items(replace(model, rules=rules), dataset)) if rules.new_slots else ()
-    faults = audit_tables(
-        connection, staged, rules, seen_events_sql(session.settings), plan.n, name, plan.apart_from, new
-    )
+    new_ids = dataset.items.values.filter(new_items(replace(model, rules=rules), dataset)) if rules.new_slots else ()
+    seen_query = seen_events_sql(session.settings)
+    faults = audit_tables(connection, staged, plan, seen_query=seen_query, name=name, new_items=new_ids)
     if rules.variety and not faults:
         taken = sample_lists(connection, staged, plan.apart_from).drop("rank")
         excluded = taken if rules.exclude is None else pl.concat([rules.exclude, taken])

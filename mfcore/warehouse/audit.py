@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.ranking import MAIN
-from mfcore.ranking.rules import Rules
+from mfcore.ranking.rules import ListPlan, Rules
 from mfcore.sql import Connection, count_rows, query_frame, quoted_name, quoted_text
 from mfcore.warehouse.event_types import UNTYPED
 from mfcore.warehouse.workspace import spilling
@@ -50,17 +50,17 @@ _LISTED_KEYS = """(
 def audit_tables(
     warehouse: Connection,
     staged: Path,
-    rules: Rules,
-    seen_events: str,
-    n: int,
+    plan: ListPlan,
+    *,
+    seen_query: str,
     name: str = MAIN,
-    apart_from: Sequence[str] = (),
     new_items: Sequence[str] | pl.Series = (),
 ) -> list[str]:
-    """What is wrong with one list, with no user's id. The main list's audit takes in the tables that all share.
+    """Return the faults of one list. They name no user. The main list's audit also covers the shared tables.
 
-    The rules are from `load_rules`, and the query from `seen_events_sql`.
+    The plan is from `load_lists`, and `seen_query` is from `seen_events_sql`.
     """
+    rules = plan.rules
     no_pairs = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String})
     frames = {
         "allowed": rules.allow.to_frame("item_id"),
@@ -70,12 +70,12 @@ def audit_tables(
     }
     views = {
         "listed": _entries([name]),
-        "elsewhere": _entries(apart_from),
-        "seen": seen_events,
-        "members": _members(warehouse, rules),
+        "elsewhere": _entries(plan.apart_from),
+        "seen": seen_query,
+        "capped_groups": _capped_groups(warehouse, rules),
     }
     checks = _shared_checks() if name == MAIN else {}
-    checks |= _shape_checks("A user's list or the fallback", "listed") | _rule_checks(rules, n)
+    checks |= _shape_checks("A user's list or the fallback", "listed") | _rule_checks(rules, plan.n)
     with _attached(warehouse, staged), spilling(warehouse):
         for table, frame in frames.items():
             query_frame(warehouse, f"CREATE OR REPLACE TEMP TABLE {table} AS FROM frame", frame)
@@ -83,8 +83,8 @@ def audit_tables(
         common = ", ".join(f"{view} AS NOT MATERIALIZED ({query})" for view, query in views.items())
         counts = {fault: count_rows(warehouse, f"(WITH {common} FROM ({query}))") for fault, query in checks.items()}
     warehouse.execute("".join(f"DROP TABLE temp.{table};" for table in (*frames, "undone")))
-    where = "" if name == MAIN else f"In the list {name}: "
-    return [where + fault.format(count) for fault, count in counts.items() if count]
+    prefix = "" if name == MAIN else f"In the list {name}: "
+    return [prefix + fault.format(count) for fault, count in counts.items() if count]
 
 
 def sample_lists(warehouse: Connection, staged: Path, names: Sequence[str]) -> pl.DataFrame:
@@ -131,7 +131,7 @@ def _entries(names: Sequence[str]) -> str:
         ) WHERE list IN ({", ".join(map(quoted_text, names)) or "NULL"})"""
 
 
-def _members(warehouse: Connection, rules: Rules) -> str:
+def _capped_groups(warehouse: Connection, rules: Rules) -> str:
     """A query for each item's values in the columns of `max_per`, with their caps."""
     items = warehouse.table("items")
     parts = ["SELECT '' AS item_id, 0 AS capped_column, '' AS value, 0 AS cap"]
@@ -163,7 +163,7 @@ def _shape_checks(label: str, entries: str) -> dict[str, str]:
             HAVING list_sort(list(rank)) <> range(1, count(*) + 1) OR list_unique(list(item_id)) < count(*)""",
         f"{label} holds items that the rules bar.": f"FROM {entries} WHERE item_id NOT IN (FROM allowed)",
         f"{label} holds more items of one kind than max_per allows.": f"""
-            SELECT 1 FROM {entries} JOIN members USING (item_id)
+            SELECT 1 FROM {entries} JOIN capped_groups USING (item_id)
             GROUP BY user_id, capped_column, value, cap HAVING count(*) > cap""",
     }
 
@@ -216,7 +216,7 @@ def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
             GROUP BY user_id HAVING count(rank) < {wanted:d} {limit}
         ), full_groups AS (
             SELECT user_id, capped_column, value
-            FROM listed SEMI JOIN short USING (user_id) JOIN members USING (item_id)
+            FROM listed SEMI JOIN short USING (user_id) JOIN capped_groups USING (item_id)
             GROUP BY user_id, capped_column, value, cap HAVING count(*) >= cap
         )
         SELECT DISTINCT user_id FROM ({pairs})
@@ -224,7 +224,7 @@ def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
         ANTI JOIN excluded USING (user_id, item_id)
         ANTI JOIN elsewhere USING (user_id, item_id)
         ANTI JOIN ({_with_ids(barred, "short")}) USING (user_id, item_id)
-        ANTI JOIN (FROM full_groups JOIN members USING (capped_column, value)) USING (user_id, item_id)"""
+        ANTI JOIN (FROM full_groups JOIN capped_groups USING (capped_column, value)) USING (user_id, item_id)"""
 
 
 def _with_ids(pairs: str, users: str = "") -> str:
