@@ -1,7 +1,7 @@
 """DuckDB for the sources and the warehouse alike: connections, frames as tables, and users' text as SQL."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +60,20 @@ def interruptible() -> Iterator[None]:
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
+
+
+@contextmanager
+def spilling(connection: Connection) -> Iterator[None]:
+    """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
+    query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+    [(threads, usual_bytes)] = connection.sql(query).fetchall()
+    enough_bytes = (512 + 256 * threads) * 10**6
+    connection.execute(f"SET memory_limit = '{min(enough_bytes, usual_bytes)}B'")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # A database that has failed takes no more statements.
+            connection.execute(f"SET memory_limit = '{usual_bytes}B'")
 
 
 def count_rows(connection: Connection, rows: str) -> int:

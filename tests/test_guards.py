@@ -16,10 +16,10 @@ import mfrec
 from mfcore import InputError
 from mfcore.errors import AuditError, DamageError
 from mfcore.evaluation.audit import DataSummary, audit_data
-from mfcore.sql import connect
+from mfcore.sql import connect, spilling
 from mfcore.threads import available_cores, cpu_quota
 from mfcore.warehouse.publish import StagedFiles
-from mfcore.warehouse.workspace import Workspace, spilling
+from mfcore.warehouse.workspace import Workspace
 
 PERSON = "zq8_private_person"
 

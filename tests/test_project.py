@@ -5,7 +5,7 @@ import re
 import pytest
 from support import ROOT
 
-from mfrec.cli import COMMANDS
+from mfrec.cli.parser import COMMANDS
 from mfrec.settings import TRAINERS, Settings
 
 DOCS = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])

@@ -15,9 +15,9 @@ from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import ListPlan
 from mfcore.ranking.tables import listed_data
 from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_lists, sample_ratings
+from mfcore.warehouse.files import swap_in
 from mfcore.warehouse.ratings import seen_events_sql
 from mfcore.warehouse.runs import Run
-from mfcore.warehouse.workspace import swap_in
 from mfrec.inputs import Inputs
 from mfrec.report import write_report
 from mfrec.session import Session

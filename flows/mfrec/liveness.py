@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mfcore.warehouse.workspace import try_lock
+from mfcore.warehouse.files import try_lock
 
 
 @contextmanager

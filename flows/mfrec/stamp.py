@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from mfcore.sql import Connection, quoted_text
+from mfcore.warehouse.files import file_digest
 from mfcore.warehouse.items import items_digest
 from mfcore.warehouse.ledger import read_ledger
 from mfcore.warehouse.rule_settings import ListRules
@@ -46,8 +47,7 @@ def _resting_stamp(connection: Connection, name: str, days: float) -> str:
 
 def _file_stamp(path: Path) -> str | None:
     try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(path)
         # A database keeps its newest rows in a log beside it.
         logs = [Path(f"{path}{ending}") for ending in (".wal", "-wal")]
         return digest + repr([log.stat().st_mtime_ns for log in logs if log.exists()])

@@ -8,9 +8,8 @@ import polars as pl
 
 from mfcore.ranking import MAIN
 from mfcore.ranking.rules import ListPlan, Rules
-from mfcore.sql import Connection, count_rows, query_frame, quoted_name, quoted_text
+from mfcore.sql import Connection, count_rows, query_frame, quoted_name, quoted_text, spilling
 from mfcore.warehouse.event_types import UNTYPED
-from mfcore.warehouse.workspace import spilling
 
 SAMPLED_RATINGS, SAMPLED_USERS = 20_000, 200
 # The shortest lists are compared with every allowed item, so many of them that the pairs stay within this.

@@ -14,13 +14,12 @@ from mfcore.sources.readers import check_options, hints_for, open_source, opens_
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.where import Where
-from mfcore.sql import Connection, count_rows
+from mfcore.sql import Connection, count_rows, spilling
 from mfcore.threads import Progress
 from mfcore.warehouse.event_types import store_weights
 from mfcore.warehouse.items import clear_items, items_digest, store_items
 from mfcore.warehouse.ledger import SAMPLE, read_ledger, versions
 from mfcore.warehouse.loading import Load, load_sources
-from mfcore.warehouse.workspace import spilling
 
 if TYPE_CHECKING:  # These load Numba, which storing the sources does not need.
     from mfcore.data.dataset import Dataset

@@ -1,7 +1,6 @@
 """Writing the published files aside, and making them live."""
 
 import glob
-import hashlib
 import json
 import re
 from contextlib import suppress
@@ -15,8 +14,9 @@ import polars as pl
 
 from mfcore.errors import MfrecError
 from mfcore.sql import Connection, attached, connect, query_frame, quoted_name, quoted_text, table_names
+from mfcore.warehouse.files import file_digest, fsync, remove, rewrite, swap_in, wal_of
 from mfcore.warehouse.ownership import PUBLISHED_SCHEMA, parquet_files
-from mfcore.warehouse.workspace import Workspace, flush, remove, rewrite, swap_in, wal_of
+from mfcore.warehouse.workspace import Workspace
 
 # The oldest format whose readers refuse a stray write-ahead log rather than replay it into the wrong file.
 STORAGE_VERSION = "v1.4.0"
@@ -96,10 +96,10 @@ class StagedFiles:
             self.database.chmod(0o444)
             self._digests.write_text(json.dumps(_digests_of(self.database, self.parquet, self.report)))
             for path in self.folder.rglob("*"):
-                flush(path)
+                fsync(path)
             self._link.symlink_to(Path(self.workspace.internal.name, f"parquet-{uuid4().hex}"))
-        flush(self.folder)
-        flush(self.workspace.internal)
+        fsync(self.folder)
+        fsync(self.workspace.internal)
 
     def promote(self, keep_previous: bool = True) -> None:
         """Make the files live. It is safe to repeat.
@@ -109,7 +109,7 @@ class StagedFiles:
         workspace = self.workspace
         if self.parquet.exists():
             self.parquet.rename(workspace.folder / self._link.readlink())
-            flush(workspace.internal)
+            fsync(workspace.internal)
         if self.database.exists():
             wal_of(workspace.published).unlink(missing_ok=True)
             swap_in(self.database, workspace.published)
@@ -165,11 +165,7 @@ def _remove_parquet(folder: Path) -> None:
 
 
 def _digests_of(database: Path, parquet: Path, report: Path) -> dict[str, str]:
-    digests = {}
-    for path in filter(Path.exists, (database, report, *parquet_files(parquet))):
-        with path.open("rb") as file:
-            digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+    return {path.name: file_digest(path) for path in (database, report, *parquet_files(parquet)) if path.exists()}
 
 
 def _every_cell(rows: str) -> str:

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 from mfcore.data.summary import DataSummary
 from mfcore.errors import InputError
 from mfcore.sql import Connection
+from mfcore.warehouse.files import swap_in
 from mfcore.warehouse.queries import Row, select
-from mfcore.warehouse.workspace import Workspace, swap_in
+from mfcore.warehouse.workspace import Workspace
 
 KEPT_RUNS = 1000
 

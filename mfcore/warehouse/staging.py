@@ -1,6 +1,5 @@
 """The first step of a load: read the sources that have changed. Their events wait in the table `staged`."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from mfcore.sources.cleaning import Cleaned, clean
 from mfcore.sources.find import Source
 from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame
+from mfcore.warehouse.files import file_digest
 from mfcore.warehouse.keys import ROLES, is_not_forgotten, keys_of
 from mfcore.warehouse.ledger import LedgerEntry
 
@@ -85,7 +85,7 @@ def _new_entry(
     stamp, digest = source.stamp(), None
     if source.path and stamp:
         digest = next((entry.file_digest for entry in earlier if entry.stamp == stamp), None)
-        digest = digest or _file_digest(source.path) + source.table
+        digest = digest or file_digest(source.path) + source.table
     relative_name = os.path.relpath(path, workspace) if path else None
     return LedgerEntry(
         load=load,
@@ -96,11 +96,6 @@ def _new_entry(
         file_digest=digest,
         reading=settings.reading(),
     )
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _former_name(known: dict[str, list[LedgerEntry]], new: LedgerEntry, listed: set[str]) -> str | None:

@@ -13,10 +13,11 @@ import duckdb
 
 from mfcore.errors import MfrecError
 from mfcore.sql import interruptible
+from mfcore.warehouse.files import rewrite
 from mfcore.warehouse.ownership import check_outputs, check_ownership
 from mfcore.warehouse.publish import StagedFiles, published_run_id
 from mfcore.warehouse.runs import History, Kind, Run, now
-from mfcore.warehouse.workspace import Workspace, rewrite
+from mfcore.warehouse.workspace import Workspace
 
 
 class Transaction:

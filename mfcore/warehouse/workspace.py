@@ -1,23 +1,20 @@
 """The folder that holds everything, and the way into its warehouse."""
 
-import fcntl
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from runpy import run_path
-from shutil import rmtree
 from time import sleep
 
 import duckdb
 
 from mfcore.errors import BusyError, DamageError, InputError
-from mfcore.sql import Connection, attached, connect, is_damage, is_in_use, quoted_name, quoted_text
+from mfcore.sql import Connection, attached, connect, is_damage, is_in_use, quoted_text
+from mfcore.warehouse.files import PRIVATE_FILE, PRIVATE_FOLDER, remove, swap_in, try_lock, wal_of
 
 # Of the warehouse and the published file. A new version brings its numbered files in migrations/.
 FORMAT_VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
-PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
 class Workspace:
@@ -128,61 +125,6 @@ class Workspace:
         closed_file.chmod(PRIVATE_FILE)
         wal_of(self.warehouse).unlink(missing_ok=True)
         swap_in(closed_file, self.warehouse)
-
-
-def wal_of(database: Path) -> Path:
-    return database.with_name(database.name + ".wal")
-
-
-@contextmanager
-def spilling(connection: Connection) -> Iterator[None]:
-    """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
-    query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
-    [(threads, usual_bytes)] = connection.sql(query).fetchall()
-    enough_bytes = (512 + 256 * threads) * 10**6
-    connection.execute(f"SET memory_limit = '{min(enough_bytes, usual_bytes)}B'")
-    try:
-        yield
-    finally:
-        with suppress(duckdb.Error):  # A database that has failed takes no more statements.
-            connection.execute(f"SET memory_limit = '{usual_bytes}B'")
-
-
-def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:
-    """Copy a database into a new, private file. Nothing else removes the bytes of deleted rows."""
-    [(source,)] = connection.sql("SELECT current_database()").fetchall()
-    options = f"(STORAGE_VERSION {quoted_text(storage_version)})" if storage_version else ""
-    connection.execute(f"ATTACH {quoted_text(target)} AS fresh {options}")
-    target.chmod(PRIVATE_FILE)
-    connection.execute(f"COPY FROM DATABASE {quoted_name(source)} TO fresh; CHECKPOINT fresh; DETACH fresh")
-
-
-def try_lock(descriptor: int, shared: bool = False) -> bool:
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def swap_in(new: Path, live: Path) -> None:
-    """Replace a file in one step that also survives a power cut."""
-    flush(new)
-    new.replace(live)
-    flush(live.parent)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def remove(folder: Path) -> None:
-    if folder.exists():
-        rmtree(folder)
 
 
 def _check_format(version: int) -> None:

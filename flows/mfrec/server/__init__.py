@@ -10,7 +10,8 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from mfcore.errors import InputError, MfrecError
-from mfcore.warehouse.workspace import PRIVATE_FILE, PRIVATE_FOLDER, Workspace, try_lock
+from mfcore.warehouse.files import PRIVATE_FILE, PRIVATE_FOLDER, try_lock
+from mfcore.warehouse.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_START = 300
