@@ -50,7 +50,7 @@ def test_it_misses_no_change(plain_shop, monkeypatch):
         assert not is_noticed(), file.name
     mfrec.sent("email")
     assert is_noticed()
-    monkeypatch.setattr("mfrec.stamp.now", lambda: now() + timedelta(days=8))
+    monkeypatch.setattr("mfcore.warehouse.sent.now", lambda: now() + timedelta(days=8))
     assert not is_noticed()  # The rest is over, so the lists are those of before the sending.
 
 

@@ -15,7 +15,6 @@ from mfcore.warehouse.recovery import finish_last_run, read_history
 from mfcore.warehouse.runs import History, Kind
 from mfcore.warehouse.sent import record_sent
 from mfcore.warehouse.transaction import open_history
-from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.running import perform, turn
@@ -32,12 +31,14 @@ def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bo
 
     A source is a path, an address, a Polars or pandas frame, or a dict of frames by name.
     """
-    return launch("train", *_split(sources, settings), config=config, force=force, retrain=retrain)
+    passed, frames = _split(sources, settings)
+    return launch("train", passed, frames, config=config, force=force, retrain=retrain)
 
 
 def update(*sources: Any, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
     """Fold new ratings into the live model and publish, as `mfrec update`."""
-    return launch("update", *_split(sources, settings), config=config, force=force)
+    passed, frames = _split(sources, settings)
+    return launch("update", passed, frames, config=config, force=force)
 
 
 def rollback(run: int = 0, *, config: str | Path = "", force: bool = False, **settings: Any) -> dict:
@@ -87,12 +88,13 @@ def load(*, config: str | Path = "", **settings: Any) -> "Recommender":
         in_force = request.resolve(history.earlier_settings()).settings
         dataset = read_stored(history.connection, in_force).dataset
         rules = load_rules(history.connection, in_force, in_force.encoding, dataset)
-        return replace(load_model(history.connection, training.run_id).fold_in(dataset), rules=rules)
+        trained = load_model(history.connection, training.run_id)
+        return replace(trained.fold_in(dataset), rules=rules)
 
 
 @contextmanager
 def _opened(request: Request) -> Iterator[History]:
-    workspace = Workspace(request.options.dir)
+    workspace = request.workspace
     check_new_folder(workspace)
     workspace.require()
     with workspace.turn(), open_history(workspace) as history:
@@ -126,17 +128,16 @@ def launch(
     """Run in this process: as a Prefect flow if there is a server to show it, and as plain calls if there is none."""
     alerts = Alerts.of(passed, config, display.say if display else warnings.warn)
     with alerts.watching(kind):
-        request = Request(passed, config, kind, force, frames)
+        request = Request(passed, config, kind, force=force, frames=frames)
         _check_early(request)
-        workspace = Workspace(request.options.dir)
-        if url := find_server(workspace):
+        if url := find_server(request.workspace):
             with using_server(url):
                 from mfrec.flows import run_here
 
                 result = run_here(request, parameters, display)
         else:
             steps = Steps(display)
-            with turn(workspace, steps), open_session(workspace, request, steps) as session:
+            with turn(request.workspace, steps), open_session(request, steps) as session:
                 result = session.result(perform(session, **parameters))
     alerts.succeeded(kind, result["note"])
     return result
@@ -144,7 +145,7 @@ def launch(
 
 def _check_early(request: Request) -> None:
     """Spare people the wait for Prefect, or for a long load, when their input is plainly wrong."""
-    workspace = Workspace(request.options.dir)
+    workspace = request.workspace
     check_workspace(request)
     finish_last_run(workspace)
     earlier = {}

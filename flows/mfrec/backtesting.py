@@ -1,5 +1,6 @@
 """`mfrec backtest`: would it have worked for us? It needs no Prefect, and changes nothing in the warehouse."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,11 +12,10 @@ from typing import Any
 
 from mfcore.backtest import Period, beside_best_floor, choose_periods, try_period
 from mfcore.data.timeline import DAY
-from mfcore.errors import InputError
 from mfcore.evaluation.comparison import Comparison
 from mfcore.threads import thread_budget
 from mfcore.warehouse.ingest import check_sources, ingest
-from mfcore.warehouse.ownership import check_new_folder
+from mfcore.warehouse.ownership import check_new_folder, refuse_to_replace
 from mfcore.warehouse.rules import load_rules
 from mfcore.warehouse.runs import History
 from mfcore.warehouse.transaction import open_history
@@ -30,7 +30,7 @@ PAGE_MARK = b"<title>mfrec backtest<"
 
 def run_backtest(request: Request, dates: int, days: float, display: Display | None = None) -> dict[str, Any]:
     """Returns what `--json` prints."""
-    workspace, steps = Workspace(request.options.dir), Steps(display)
+    workspace, steps = request.workspace, Steps(display)
     page = workspace.folder / "backtest.html"
     check_new_folder(workspace)
     _check_page(page)
@@ -96,10 +96,9 @@ def _throwaway_history(workspace: Workspace, threads: int, steps: Steps) -> Iter
 
 
 def _check_page(page: Path) -> None:
-    if page.is_symlink() or (page.exists() and not (page.is_file() and PAGE_MARK in page.read_bytes()[:1000])):
-        raise InputError(
-            f"mfrec did not make {page}, and will not replace it. Move it, or choose another workspace with --dir."
-        )
+    is_ours = not page.is_symlink() and page.is_file() and PAGE_MARK in page.read_bytes()[:1000]
+    if os.path.lexists(page) and not is_ours:
+        refuse_to_replace([page])
 
 
 def _figures(comparison: Comparison) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from mfcore.errors import MfrecError
 from mfcore.warehouse.recovery import copy_of_history
 from mfcore.warehouse.runs import Kind
-from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.running import perform, turn
@@ -122,7 +121,7 @@ def _run_unattended(
     alerts = Alerts.of(given | passed, config, get_run_logger().warning, served.get("notify", []))
     try:
         with alerts.watching(kind):
-            request = Request(read_form(given, kind, passed), config, kind, force)
+            request = Request(read_form(given, kind, passed), config, kind, force=force)
             result = _take_turn(request, TaskSteps(None, is_unattended=True), parameters)
     except (TerminationSignal, KeyboardInterrupt):
         if is_cancelled():  # A cancel that lands in a query comes out as Ctrl-C, which Prefect takes for a crash.
@@ -138,7 +137,7 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
     """Do the work once the workspace is free. None if a later run of the same schedule is due by then."""
     if is_overtaken():
         return None
-    workspace = Workspace(request.options.dir)
+    workspace = request.workspace
     check_workspace(request)
     workspace.create()
     mark_killed_runs(workspace)
@@ -147,7 +146,7 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
             return None
         session = None
         try:
-            with steps, open_session(workspace, request, steps) as session:
+            with steps, open_session(request, steps) as session:
                 return session.result(perform(session, **parameters))
         finally:
             if session:

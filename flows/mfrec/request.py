@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from mfcore.errors import InputError
 from mfcore.warehouse.rule_settings import RuleSettings
+from mfcore.warehouse.workspace import Workspace
 from mfrec.config import anchored, find_config, read_config
 from mfrec.options import AllOptions, RunOptions
 
@@ -76,12 +77,14 @@ class Request:
         passed: dict[str, Any],
         config: str | Path = "",
         kind: "Kind" = "train",
+        *,
         force: bool = False,
         frames: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
         self.kind, self.force, self.frames = kind, force, frames
         self.config = find_config(config)
-        self._passed, self._file = anchored(passed, Path.cwd()), read_config(self.config)
+        self._passed = anchored(passed, Path.cwd())
+        self._file = read_config(self.config)
         self.options = _validated(RunOptions, merged(self._file, self._passed))
         if kind == "train" or not all(isinstance(value, dict) for value in self.options.sections.values()):
             _ = self.settings  # Raises now what is misspelt. Other runs find that out when they come to need a model.
@@ -89,6 +92,10 @@ class Request:
     @cached_property
     def settings(self) -> "Settings":
         return _with_sections(self.options)
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.options.dir)
 
     @property
     def has_sources(self) -> bool:
@@ -113,10 +120,8 @@ class Request:
         def lasts(name: str) -> bool:
             return name in ALWAYS_INHERITED if self.kind == "train" else name not in NOT_INHERITED
 
-        was_passed, was_given = (
-            {name: value for name, value in earlier.get(part, {}).items() if lasts(name)}
-            for part in ("passed", "given")
-        )
+        was_passed = {name: value for name, value in earlier.get("passed", {}).items() if lasts(name)}
+        was_given = {name: value for name, value in earlier.get("given", {}).items() if lasts(name)}
         were_in_force = {name: value for name, value in was_passed.items() if was_given.get(name) == value}
         layers = {
             "from the settings file of an earlier run": {} if self.config else was_given,

@@ -71,8 +71,9 @@ class Session:
 
 
 @contextmanager
-def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterator[Session]:
+def open_session(request: Request, steps: Steps) -> Iterator[Session]:
     """Open the warehouse, resolve the settings, and begin the run's transaction. Take a turn first."""
+    workspace = request.workspace
     threads = usable_threads(request.options.threads)
     with ExitStack() as stack:
         history = steps.run("Open", lambda _: stack.enter_context(open_history(workspace, threads)))
@@ -92,7 +93,7 @@ def open_session(workspace: Workspace, request: Request, steps: Steps) -> Iterat
 
 def check_workspace(request: Request) -> None:
     """Only a training makes a workspace, and it replaces a lost warehouse only when told to."""
-    workspace = Workspace(request.options.dir)
+    workspace = request.workspace
     check_new_folder(workspace)
     if request.kind != "train" or (workspace.has_published() and not request.may_start_again):
         workspace.require()

@@ -3,18 +3,17 @@
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from mfcore.sql import Connection, quoted_text
+from mfcore.sql import Connection
 from mfcore.warehouse.files import file_digest
 from mfcore.warehouse.items import items_digest
 from mfcore.warehouse.ledger import read_ledger
 from mfcore.warehouse.rule_settings import ListRules
-from mfcore.warehouse.runs import now
+from mfcore.warehouse.sent import resting_stamp
 from mfcore.warehouse.workspace import FORMAT_VERSION
 from mfrec.options import RunOptions
 from mfrec.request import NOT_INHERITED
@@ -35,14 +34,8 @@ def _rules_stamp(connection: Connection, name: str, rules: ListRules) -> list[An
     return [
         [_file_stamp(Path(file)) for file in (rules.block, rules.allow, rules.exclude) if file],
         rules.item_condition and _condition_stamp(connection, rules.item_condition),
-        rules.rest_days and _resting_stamp(connection, name, rules.rest_days),
+        rules.rest_days and resting_stamp(connection, name, rules.rest_days),
     ]
-
-
-def _resting_stamp(connection: Connection, name: str, days: float) -> str:
-    since = now() - timedelta(days=days)
-    resting = f"FROM sent WHERE list = {quoted_text(name)} AND sent_at > TIMESTAMP '{since}'"
-    return repr(connection.sql(f"SELECT count(*), sum(hash(user_id, item_id)) {resting}").fetchall())
 
 
 def _file_stamp(path: Path) -> str | None:

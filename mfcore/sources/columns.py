@@ -7,10 +7,10 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.names import ITEM, USER, names_for_role, normalised
-from mfcore.sources.settings import SourceSettings
+from mfcore.sources.settings import COLUMN_ROLES, SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Table
 from mfcore.sources.text import UNDECODED
-from mfcore.sources.times import as_times, is_no_time, latest_time
+from mfcore.sources.times import JULIAN_DAYS, as_times, is_no_time, latest_time
 from mfcore.sources.values import as_numbers, as_text
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -21,7 +21,6 @@ _NOT_NUMERIC_TIME = (
     "(id|no|nr|num|number|code|key|phone|zip|isbn|ean|upc|price|amount|total|size|bytes|revenue|budget)$"
 )
 _USUAL_EVENT_TYPES = "(?i)view|click|cart|purchase|^(buy|order|play|like)"
-_ROLES = "user", "item", "rating", "time", "event"
 Roles = dict[str, str | None]  # The column that has been found for each role.
 
 
@@ -74,10 +73,10 @@ def find_column(table: Table, given: str, role: str, option: str) -> str | None:
         return None
     if given.isdecimal() and 1 <= int(given) <= len(names):
         return names[int(given) - 1]
-    matches = (
-        [name for name in names if normalised(name) == normalised(given)] if given else names_for_role(names, role)
-    )
-    if given and not matches:
+    if not given:
+        return _single_match(table, names_for_role(names, role), role, option)
+    matches = [name for name in names if normalised(name) == normalised(given)]
+    if not matches:
         has_other_encoding = UNDECODED in "".join(names)
         advice = f"Give {option} a name, or a position from 1"
         if has_other_encoding:
@@ -108,7 +107,7 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
     """Go by the options, then by names, then by what the cells hold, and last by position."""
     if len(filled_columns(table)) < 2:
         refuse_table(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
-    given = {role: getattr(settings, f"{role}_column") for role in _ROLES}
+    given = settings.given_columns
     found = _by_name(table, given, settings.is_implicit)
     if not given["time"]:
         found["time"] = found["time"] or _find_times(table, found)
@@ -121,7 +120,7 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
     found |= _ids_by_position(table, found, core)
     if not (found["rating"] or given["rating"]):
         found["rating"] = _value_by_position(table, found, core, settings.is_implicit)
-    user, item, value, time, event = (found[role] for role in _ROLES)
+    user, item, value, time, event = (found[role] for role in COLUMN_ROLES)
     columns = Columns(str(user), str(item), value, time, event, settings.is_implicit or not value)
     _check_choice(table, columns, settings)
     return columns
@@ -181,9 +180,12 @@ def _find_event_types(table: Table, found: Roles) -> str | None:
 
 def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
     """Take the first column as the user and the second as the item, where no name has settled them."""
-    is_plain = len(core) <= 3 and all(found[role] in (None, name) for role, name in zip(_ROLES, core, strict=False))
+    is_plain = len(core) <= 3 and all(
+        found[role] in (None, name) for role, name in zip(COLUMN_ROLES, core, strict=False)
+    )
     ids: Roles = {}
-    for role, name, own_words, other_words in zip(_ROLES, [*core, "", ""], (USER, ITEM), (ITEM, USER), strict=False):
+    first, second, *_ = *core, "", ""
+    for role, name, own_words, other_words in (("user", first, USER, ITEM), ("item", second, ITEM, USER)):
         if found[role]:
             continue
         names_other_role = re.search(other_words, normalised(name)) and not re.search(own_words, normalised(name))
@@ -240,7 +242,7 @@ def _looks_like_dates(column: pl.Series) -> bool:
 def _looks_like_times(column: pl.Series) -> bool:
     """Whether the cells are dates, or numbers too large for a rating or a weight."""
     numbers = as_numbers(column)
-    is_julian_day = numbers.is_between(2_435_000, 2_495_000)
+    is_julian_day = numbers.is_between(*JULIAN_DAYS)
     return ((numbers >= 19_000_000) | is_julian_day).sum() > numbers.count() / 2 or _looks_like_dates(column)
 
 

@@ -82,10 +82,10 @@ def _duckdb(source: Source, path: str) -> Iterator[Database]:
     try:
         with connect(path, read_only=True) as connection:
             yield Database(
-                connection.sql("SELECT table_schema, table_name FROM information_schema.tables").fetchall,
-                lambda query: connection.sql(query).columns,
-                lambda query: pl.scan_arrow_c_stream(connection.sql(query)).collect_batches(chunk_size=PIECE_ROWS),
-                "CAST({0} AS VARCHAR)",
+                tables=connection.sql("SELECT table_schema, table_name FROM information_schema.tables").fetchall,
+                columns=lambda query: connection.sql(query).columns,
+                read=lambda query: pl.scan_arrow_c_stream(connection.sql(query)).collect_batches(chunk_size=PIECE_ROWS),
+                as_text="CAST({0} AS VARCHAR)",
             )
     except (duckdb.Error, pl.exceptions.PolarsError) as error:
         cause = str(error).splitlines()[0]
@@ -106,10 +106,10 @@ def _sqlite(source: Source, uri: str) -> Iterator[Database]:
         with closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as connection:
             connection.create_function("bytes_as_text", 1, bytes_as_text, deterministic=True)
             yield Database(
-                lambda: connection.execute(tables).fetchall(),
-                lambda query: [column[0] for column in connection.execute(query).description],
-                read,
-                "CASE typeof({0}) WHEN 'blob' THEN bytes_as_text({0}) ELSE CAST({0} AS TEXT) END",
+                tables=lambda: connection.execute(tables).fetchall(),
+                columns=lambda query: [column[0] for column in connection.execute(query).description],
+                read=read,
+                as_text="CASE typeof({0}) WHEN 'blob' THEN bytes_as_text({0}) ELSE CAST({0} AS TEXT) END",
             )
     except sqlite3.Error as error:
         cause = "it holds text that is not UTF-8" if "Could not decode" in str(error) else str(error).splitlines()[0]
@@ -137,8 +137,8 @@ def _postgres(source: Source) -> Iterator[Database]:
         connection.execute("SET DateStyle = ISO")
         limit_lock_waits(connection, LOCK_WAIT_SECONDS)
         yield Database(
-            lambda: connection.execute(tables).fetchall(),
-            lambda query: [column.name for column in connection.execute(query).description or []],
-            read,
-            "{0}",
+            tables=lambda: connection.execute(tables).fetchall(),
+            columns=lambda query: [column.name for column in connection.execute(query).description or []],
+            read=read,
+            as_text="{0}",
         )

@@ -4,7 +4,7 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.settings import SourceSettings
-from mfcore.sources.times import as_times
+from mfcore.sources.times import DAY_MILLISECONDS, as_times
 from mfcore.sources.values import as_numbers, as_text, as_truths, is_blank
 
 
@@ -41,5 +41,5 @@ def with_inferred_type(column: pl.Series, settings: SourceSettings, lenient: boo
     if times.count() < needed:
         return text
     moments = times.cast(pl.Datetime("ms")).alias(column.name)
-    is_midnight = times % 86_400_000 == 0
+    is_midnight = times % DAY_MILLISECONDS == 0
     return moments.dt.date() if is_midnight.all() else moments

@@ -7,7 +7,7 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.columns import filled_columns, find_column, refuse_table
-from mfcore.sources.find import one_source
+from mfcore.sources.find import Source, one_source
 from mfcore.sources.inference import with_inferred_type
 from mfcore.sources.names import count_usual_names, names_for_role, normalised
 from mfcore.sources.readers import check_options, open_source, opens_quickly, read_table
@@ -27,15 +27,13 @@ class Catalogue:
 
 def check_items(settings: SourceSettings) -> None:
     """Raise what the first rows already show to be wrong."""
-    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
-    check_options([source], hints, table=settings.items_table)
+    source, hints = _items_source(settings)
     if opens_quickly(source, hints):
         _item_columns(open_source(source, hints).head, settings)
 
 
 def read_catalogue(settings: SourceSettings) -> Catalogue:
-    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
-    check_options([source], hints, table=settings.items_table)
+    source, hints = _items_source(settings)
     return as_catalogue(read_table(source, hints), settings, is_file=bool(source.stamp()))
 
 
@@ -58,9 +56,13 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     return Catalogue(items, table, id_column=id_column, title_column=title, is_file=is_file)
 
 
-def _hints(settings: SourceSettings) -> Hints:
+def _items_source(settings: SourceSettings) -> tuple[Source, Hints]:
+    """Find the items file, and refuse options that do not apply to it."""
+    source = one_source(settings.items, settings.items_table)
     columns = settings.items_id_column, settings.items_title_column
-    return Hints(settings.items_encoding, columns=columns, option_prefix="--items-")
+    hints = Hints(settings.items_encoding, columns=columns, option_prefix="--items-")
+    check_options([source], hints, table=settings.items_table)
+    return source, hints
 
 
 def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:

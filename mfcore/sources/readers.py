@@ -37,8 +37,7 @@ _FORMATS_OF_OPTION = {"query": ["database"], "table": ["database", "workbook"], 
 
 
 def hints_for(settings: SourceSettings) -> Hints:
-    roles = "user", "item", "rating", "time", "event"
-    return Hints(settings.encoding, settings.delimiter, [getattr(settings, f"{role}_column") for role in roles])
+    return Hints(settings.encoding, settings.delimiter, list(settings.given_columns.values()))
 
 
 def format_of(source: Source, hints: Hints) -> Format:

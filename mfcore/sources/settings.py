@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from mfcore.options import Options
 
+COLUMN_ROLES = "user", "item", "rating", "time", "event"
+
 
 def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) or hasattr(value, "__fspath__") else value
@@ -129,9 +131,14 @@ class SourceSettings(Options):
         """Whether the settings say that the data is implicit. Any setting about event types says as much."""
         return bool(self.implicit or self.events or self.seen_events or self.event_column.lower() not in ("", "none"))
 
+    @property
+    def given_columns(self) -> dict[str, str]:
+        """Map each role to the column that the settings name for it, or to empty text."""
+        return {role: getattr(self, f"{role}_column") for role in COLUMN_ROLES}
+
     def reading(self) -> str:
         """The settings that decide which events a source gives, as JSON."""
-        columns = {"user_column", "item_column", "rating_column", "time_column", "event_column"}
+        columns = {f"{role}_column" for role in COLUMN_ROLES}
         others = {"encoding", "delimiter", "decimal_mark", "date_format", "where", "implicit", "unrated", "scale"}
         if self.overlap == "merge":
             others.add("overlap")

@@ -22,14 +22,15 @@ _CLOCKS = [" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M
 _DAY_AND_MONTH = r"^(\d\d?)[/. -](\d\d?)[/. -](\d\d(?:\d\d)?)\b"
 _YEAR_10000 = 253_402_300_800_000
 _YEAR_1901 = -2_177_452_800_000
-_DAY = 86_400_000
-# Counts of days: the range that is taken for one, and the count on the first day of 1970.
-_DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (2_435_000, 2_495_000, 2_440_587.5)}
+DAY_MILLISECONDS = 86_400_000
+JULIAN_DAYS = 2_435_000, 2_495_000
+# For each way to count days, these are the range that is taken for it and its count on the first day of 1970.
+_DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (*JULIAN_DAYS, 2_440_587.5)}
 
 
 def latest_time() -> int:
     """The time after which events lie in the future. A day's grace allows for local times that were taken as UTC."""
-    return int(time.time() * 1000) + _DAY
+    return int(time.time() * 1000) + DAY_MILLISECONDS
 
 
 def is_placeholder(times: pl.Series) -> pl.Series:

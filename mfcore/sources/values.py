@@ -8,7 +8,6 @@ import polars as pl
 _NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "0000-00-00", "0000-00-00 00:00:00"]
 # How programs write a missing id. These are matched exactly, because NA and Nan are somebody's names.
 _NO_ID = ["\\N", "NULL", "null", "nan", "NaN", "None", "<NA>", "#N/A"]
-_WHOLE_FLOAT = r"^(-?\d+)\.0$"
 _ROUNDED = r"^(\d[.,]\d+[eE]\+\d\d|\d\.\d+e\d\d|(9|\d{2,})\d{15}\.0)$"
 _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
 
@@ -41,14 +40,18 @@ def id_text(column: pl.Series) -> pl.Series:
     return text.set(text.is_in(_NO_ID), None)
 
 
+def without_point_zero(text: pl.Series) -> pl.Series:
+    return text.str.replace(r"^(-?\d+)\.0$", "${1}")
+
+
 def as_ids(column: pl.Series) -> pl.Series:
     """Ids as they are stored. 17850.0 is 17850, whatever the other cells are."""
-    return id_text(column).str.replace(_WHOLE_FLOAT, "${1}")
+    return without_point_zero(id_text(column))
 
 
 def canonical_ids(ids: list[str]) -> list[str]:
     """Spell typed ids as the warehouse does."""
-    return pl.Series(ids, dtype=pl.String).str.strip_chars().str.replace(_WHOLE_FLOAT, "${1}").to_list()
+    return without_point_zero(pl.Series(ids, dtype=pl.String).str.strip_chars()).to_list()
 
 
 def both_spellings(ids: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from mfcore.sources.scratch import query_scratch
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.times import is_no_time
-from mfcore.sources.values import as_numbers, as_text, id_text
+from mfcore.sources.values import as_numbers, as_text, id_text, without_point_zero
 
 # Digits may be meant as text (LIKE '5%') or as a number (> 0). The words around a column, here ¤, say which.
 _TEXT_FUNCTION = (
@@ -92,7 +92,7 @@ def _typed_for_condition(column: pl.Series, settings: SourceSettings) -> pl.Seri
     if column.dtype != pl.String:
         return with_inferred_type(column, settings)
     if re.search(_EQUALS_TEXT, words):
-        return as_text(column).str.replace(r"^(-?\d+)\.0$", "${1}")
+        return without_point_zero(as_text(column))
     if re.search(_AS_NUMBER, words) and (numbers := as_numbers(column, settings.decimal_mark)).count():
         whole = as_text(column).cast(pl.Int64, strict=False)  # As floats, long ids would lose digits.
         is_whole = whole.count() == numbers.count()

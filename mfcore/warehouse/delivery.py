@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mfcore.errors import BusyError, DeliveryError
 from mfcore.postgres import connected, limit_lock_waits
 from mfcore.sql import Connection, count_rows, quoted_name, quoted_text, table_names
+from mfcore.warehouse.queries import run_id_of
 from mfcore.warehouse.runs import History
 
 if TYPE_CHECKING:
@@ -37,8 +38,7 @@ def deliver(history: History, address: str) -> list[str]:
     [(workspace_id,)] = history.connection.sql("SELECT left(sha256('workspace' || salt), 12) FROM salt").fetchall()
     owner = f"{_MARK} {workspace_id}."
     with history.workspace.read() as published, connected(address, _failure, _BAD_CELL) as server:
-        [(run_id,)] = published.sql("SELECT run_id FROM run_info").fetchall()
-        comment = f"{owner} It holds run {run_id}."
+        comment = f"{owner} It holds run {run_id_of(published)}."
         limit_lock_waits(server, LOCK_WAIT_SECONDS)
         [(schema,)] = server.execute("SELECT current_schema()").fetchall()
         if schema is None:

@@ -15,10 +15,9 @@ from mfcore.evaluation.list_quality import Outcomes, Quality
 from mfcore.evaluation.live import judge_floors
 from mfcore.models.interest import InterestModel
 from mfcore.models.scorers.popular import Popular, PopularityScorer
-from mfcore.ranking import MAIN
 from mfcore.ranking.rules import Rules
 from mfcore.sql import Connection, query_frame, quoted_text
-from mfcore.warehouse.queries import select
+from mfcore.warehouse.queries import list_rows, run_id_of, select
 from mfcore.warehouse.runs import now
 
 KEPT = timedelta(days=400)
@@ -75,11 +74,10 @@ def remember_lists(connection: Connection, run_id: int, popular: InterestModel, 
 
 def published_lists(connection: Connection, published: Connection, users: Ids) -> Iterator[ServedList]:
     """These users' rows of each published list."""
-    [(run_id,)] = published.sql("SELECT run_id FROM run_info").fetchall()
+    run_id = run_id_of(published)
     for row in select(connection, f"SELECT {_SETUP_COLUMNS} FROM live_lists WHERE run_id = {run_id}"):
         setup = ListSetup(**row)
-        rows = "recommendations" if setup.list == MAIN else f"(FROM lists WHERE list = {quoted_text(setup.list)})"
-        yield ServedList(run_id, setup, sent=False, entries=_entries(published, rows, users))
+        yield ServedList(run_id, setup, sent=False, entries=_entries(published, list_rows(setup.list), users))
 
 
 def sent_lists(connection: Connection, users: Ids) -> Iterator[ServedList]:

@@ -23,7 +23,7 @@ def check_ownership(workspace: Workspace) -> None:
     Take a turn first, or looking into the warehouse could lock a run out of it.
     """
     if os.path.lexists(workspace.warehouse) and not _has_tables(workspace.warehouse, _WAREHOUSE_TABLES, workspace):
-        _refuse([workspace.warehouse])
+        refuse_to_replace([workspace.warehouse])
     check_outputs(workspace)
 
 
@@ -46,10 +46,10 @@ def check_outputs(workspace: Workspace) -> None:
         # A hidden file, such as a file manager leaves, is no reason to stop. It is never removed either.
         foreign += [path for path in workspace.parquet.glob("[!.]*") if path not in ours]
     if foreign:
-        _refuse(foreign)
+        refuse_to_replace(foreign)
 
 
-def _refuse(paths: list[Path]) -> NoReturn:
+def refuse_to_replace(paths: list[Path]) -> NoReturn:
     raise InputError(
         f"mfrec did not make {' or '.join(map(str, paths))}, and will not replace it. "
         "Move it, or choose another workspace with --dir."

@@ -16,6 +16,7 @@ from mfcore.errors import MfrecError
 from mfcore.sql import Connection, attached, connect, query_frame, quoted_name, quoted_text, table_names
 from mfcore.warehouse.files import file_digest, fsync, remove, rewrite, swap_in, wal_of
 from mfcore.warehouse.ownership import PUBLISHED_SCHEMA, parquet_files
+from mfcore.warehouse.queries import run_id_of
 from mfcore.warehouse.workspace import Workspace
 
 # The oldest format whose readers refuse a stray write-ahead log rather than replay it into the wrong file.
@@ -133,7 +134,7 @@ class StagedFiles:
 def published_run_id(workspace: Workspace) -> int:
     """The run that the published file is from, or 0 if it does not say."""
     with suppress(duckdb.Error, MfrecError), workspace.read() as published:
-        return published.sql("SELECT run_id FROM run_info").fetchall()[0][0]
+        return run_id_of(published)
     return 0
 
 

@@ -34,6 +34,15 @@ def select(connection: Connection, query: str) -> list[Row]:
     return as_dicts(result.columns, result.fetchall())
 
 
+def run_id_of(published: Connection) -> int:
+    return published.sql("SELECT run_id FROM run_info").fetchall()[0][0]
+
+
+def list_rows(name: str) -> str:
+    """Return the table, or the query in brackets, that holds the users' entries of a published list."""
+    return "recommendations" if name == MAIN else f"(FROM lists WHERE list = {quoted_text(name)})"
+
+
 def check_list_name(connection: Connection, name: str) -> None:
     """Raise InputError unless a list of this name is published."""
     names = {MAIN}

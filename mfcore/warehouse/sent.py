@@ -6,9 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from mfcore.ranking import MAIN
 from mfcore.sql import Connection, query_frame, quoted_text
-from mfcore.warehouse.queries import check_list_name
+from mfcore.warehouse.queries import check_list_name, list_rows
 from mfcore.warehouse.runs import now
 from mfcore.warehouse.workspace import Workspace
 
@@ -20,8 +19,7 @@ def record_sent(workspace: Workspace, warehouse: Connection, name: str) -> dict[
     """Record a list, as it is published now, and drop what no rule needs any more. Take a turn first."""
     with workspace.read() as published:
         check_list_name(published, name)
-        rows = "recommendations" if name == MAIN else f"lists WHERE list = {quoted_text(name)}"
-        entries = pl.DataFrame(published.sql(f"SELECT user_id, item_id, rank FROM {rows}"))
+        entries = pl.DataFrame(published.sql(f"SELECT user_id, item_id, rank FROM {list_rows(name)}"))
         [(run_id, settings)] = published.sql("SELECT run_id, settings FROM run_info").fetchall()
     sending = entries.with_columns(list=pl.lit(name), run_id=run_id, sent_at=now())
     kept_days = max(KEPT_DAYS, _longest_rest(json.loads(settings)))
@@ -38,11 +36,17 @@ def record_sent(workspace: Workspace, warehouse: Connection, name: str) -> dict[
 
 
 def resting_pairs(warehouse: Connection, name: str, days: float) -> pl.DataFrame:
-    """The user_id and item_id of what this list has sent in so many days, to users who still have events."""
-    query = f"""
-        SELECT user_id, item_id FROM sent SEMI JOIN user_keys ON id = user_id
-        WHERE list = {quoted_text(name)} AND sent_at > {_days_ago(days)}"""
-    return pl.DataFrame(warehouse.sql(query))
+    """Return the user_id and item_id of what this list has sent in so many days, to users who still have events."""
+    return pl.DataFrame(warehouse.sql(f"SELECT user_id, item_id FROM {_resting(name, days)}"))
+
+
+def resting_stamp(warehouse: Connection, name: str, days: float) -> str:
+    """Return text that changes whenever `resting_pairs` does, without fetching the pairs."""
+    return repr(warehouse.sql(f"SELECT count(*), sum(hash(user_id, item_id)) FROM {_resting(name, days)}").fetchall())
+
+
+def _resting(name: str, days: float) -> str:
+    return f"sent SEMI JOIN user_keys ON id = user_id WHERE list = {quoted_text(name)} AND sent_at > {_days_ago(days)}"
 
 
 def _longest_rest(settings: dict[str, Any]) -> float:

@@ -13,16 +13,20 @@ SAMPLE_USERS, HISTORY_ITEMS, LIST_ITEMS = 3, 8, 5
 
 def describe_lists(tables: Connection, settings: Row, user_ids: list[str]) -> list[Row]:
     """Each list's rules and reach. A named list's example is one of these users, so that the page names no others."""
-    main = {"name": MAIN, "rules": "", "example": None} | _reach(tables, "recommendations")
-    described = [main]
+    described = [{"name": MAIN, "rules": "", "example": None} | _reach(tables, MAIN)]
     for name, rules in settings.get("lists", {}).items():
-        examples = (
-            {"user_id": user, "rows": queries.user_list(tables, user, name)[0][:LIST_ITEMS]} for user in user_ids
-        )
-        example = next((example for example in examples if example["rows"]), None)
-        reach = _reach(tables, f"(FROM lists WHERE list = {quoted_text(name)})")
-        described.append({"name": name, "rules": _rules_text(rules), "example": example} | reach)
+        example = _example(tables, name, user_ids)
+        described.append({"name": name, "rules": _rules_text(rules), "example": example} | _reach(tables, name))
     return described
+
+
+def _example(tables: Connection, name: str, user_ids: list[str]) -> Row | None:
+    """Return the top of this list for the first of these users who has one."""
+    for user_id in user_ids:
+        rows, _ = queries.user_list(tables, user_id, name)
+        if rows:
+            return {"user_id": user_id, "rows": rows[:LIST_ITEMS]}
+    return None
 
 
 def _rules_text(rules: Row) -> str:
@@ -30,8 +34,9 @@ def _rules_text(rules: Row) -> str:
     return "; ".join(f"{rule} = {json.dumps(value, ensure_ascii=False)}" for rule, value in given.items())
 
 
-def _reach(tables: Connection, rows: str) -> Row:
+def _reach(tables: Connection, name: str) -> Row:
     """How many users and items one list's rows cover, and its most listed items."""
+    rows = queries.list_rows(name)
     [counts] = queries.select(
         tables,
         f"""SELECT count(*) FILTER (rank = 1) AS users, count(DISTINCT item_id) AS distinct_items,
