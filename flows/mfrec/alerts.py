@@ -81,7 +81,10 @@ class Alerts:
     def succeeded(self, kind: str, note: str) -> None:
         flags = [self._folder / f"{each}-failed" for each in KINDS]
         position = list(KINDS).index(kind)
-        if not (self.addresses and (mended := [flag for flag in flags[position:] if flag.exists()])):
+        if not self.addresses:
+            return
+        mended = [flag for flag in flags[position:] if flag.exists()]
+        if not mended:
             return
         if any(flag.exists() for flag in flags[:position]):
             note += " An earlier failure is not mended by this run."
@@ -96,15 +99,16 @@ class Alerts:
                 (self._folder / f"{mended_by}-failed").touch()
             self._send(title, cause, "failure")
 
-    def _send(self, title: str, text: str, tone: str) -> bool:
+    def _send(self, title: str, text: str, notify_type: str) -> bool:
         """Whether any address took it. One that is down must not make the others hear of a recovery every hour."""
         body = f"{text}\n\nWorkspace: {self.workspace.folder} on {gethostname()}"
-        arrivals = []
+        any_sent = False
         for number, address in enumerate(self.addresses, 1):
-            arrivals.append(_apprise(address).notify(body, f"mfrec: {title}", tone, body_format="text"))
-            if not arrivals[-1]:
+            if _apprise(address).notify(body, f"mfrec: {title}", notify_type, body_format="text"):
+                any_sent = True
+            else:
                 self.warn(f"A notice could not be sent to address {number} of notify.")
-        return any(arrivals)
+        return any_sent
 
 
 def _apprise(address: str) -> Any:

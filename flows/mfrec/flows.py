@@ -53,7 +53,7 @@ def refresh(retrain: bool = False, force: bool = False, settings: RefreshForm = 
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("train", config, settings, force, retrain=retrain)
+    return _run("train", config, settings, force=force, retrain=retrain)
 
 
 @_flow
@@ -65,7 +65,7 @@ def update(force: bool = False, settings: UpdateForm = NOTHING, config: str = ""
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("update", config, settings, force)
+    return _run("update", config, settings, force=force)
 
 
 @_flow
@@ -78,7 +78,7 @@ def rollback(run: int = 0, force: bool = False, settings: RollbackForm = NOTHING
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("rollback", config, settings, force, run=run)
+    return _run("rollback", config, settings, force=force, run=run)
 
 
 def run_here(request: Request, parameters: dict[str, Any], display: Display | None) -> dict[str, Any]:
@@ -102,10 +102,12 @@ def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: 
         else:
             result = _run_unattended(kind, config, form, force, parameters)
     except (MfrecError, OSError) as error:
-        log.error("%s", cause := without_flags(str(error)))
+        cause = without_flags(str(error))
+        log.error("%s", cause)
         return Failed(message=cause, data=error)
     if result is None:
-        log.info("%s", reason := "A later run of this schedule is due, and will do the work.")
+        reason = "A later run of this schedule is due, and will do the work."
+        log.info("%s", reason)
         return Completed(name="Skipped", message=reason)
     outcome = result["note"] + (f" The winner is {result['winner']}." if result["kind"] == "train" else "")
     log.info("%s\nTables: %s\nReport: %s", outcome, result["published"], result["report"])
@@ -155,7 +157,8 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
 
 
 def _show_outcome(session: Session) -> None:
-    run, history = session.history.get(session.transaction.run.run_id), copy_of_history(session.workspace)
+    run = session.history.get(session.transaction.run.run_id)
+    history = copy_of_history(session.workspace)
     if run and history and run.status != "interrupted":
         label_flow_run(run)
         create_run_artifacts(run, session.workspace, history["runs"])

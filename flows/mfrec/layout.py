@@ -98,7 +98,9 @@ def list_quality(summary: Row) -> list[Row]:
 def _role(row: Row) -> str:
     if row["winner"]:
         return "published"
-    return "floor" if row["model"] in FLOOR_NAMES else "not chosen" if row["model"] == "ranker" else "scorer"
+    if row["model"] in FLOOR_NAMES:
+        return "floor"
+    return "not chosen" if row["model"] == "ranker" else "scorer"
 
 
 def comparison(row: Row) -> Row:
@@ -129,6 +131,15 @@ def live_quality(pools: list[Row]) -> list[Row]:
 def backtest(result: Row) -> list[Row]:
     rows = [{"as of": date["label"]} | comparison(date) for date in result["dates"]]
     return without_empty_columns([*rows, {"as of": "all dates"} | comparison(result["overall"])])
+
+
+def judged_dates(result: Row) -> list[Row]:
+    """Return the dates of a backtest that had enough users to be judged."""
+    return [date for date in result["dates"] if date["standing"] != "unknown"]
+
+
+def highest_hit_rate(dates: list[Row]) -> float:
+    return max((max(date["hit_rate"], date["floor_hit_rate"]) for date in dates), default=0)
 
 
 def user_list(rows: list[Row]) -> list[Row]:

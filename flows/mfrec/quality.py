@@ -33,9 +33,12 @@ def quality_tables(session: Session, inputs: Inputs, training: Run, model: Recom
 def _judge_served_lists(session: Session, inputs: Inputs) -> None:
     connection, live, run = session.connection, session.history.live(), inputs.run
     is_alike = live and (live.data.is_sample, live.data.implicit) == (run.data.is_sample, run.data.implicit)
-    if not (is_alike and run.data.added and (found := load_arrivals(connection, session.settings, inputs.dataset))):
+    if not (is_alike and run.data.added):
         return
-    before, later = found
+    arrivals = load_arrivals(connection, session.settings, inputs.dataset)
+    if not arrivals:
+        return
+    before, later = arrivals
     served = list(live_quality.sent_lists(connection, before.users))
     try:
         with session.workspace.read() as published:

@@ -35,7 +35,8 @@ def perform(session: Session, retrain: bool = False, run: int = 0) -> Run:
     stamp = inputs_stamp(session.connection, options)
     session.transaction.run = replace(session.transaction.run, inputs_stamp=stamp)
 
-    if not (done := _if_nothing_is_new(session, load)):
+    done = _commit_if_unchanged(session, load)
+    if not done:
         from mfrec import pipeline
 
         with thread_budget(options.threads):
@@ -59,7 +60,7 @@ def _ingest(session: Session, progress: Progress) -> Load:
     return store_sources(session.connection, session.resolved.options, session.request.frames, progress)
 
 
-def _if_nothing_is_new(session: Session, load: Load) -> Run | None:
+def _commit_if_unchanged(session: Session, load: Load) -> Run | None:
     """End an update whose inputs are those of the last run, without reading the stored ratings."""
     run, last, live = session.transaction.run, session.history.last_committed(), session.history.live()
     if run.kind != "update" or session.request.force or load.added or load.removed:

@@ -45,7 +45,8 @@ class Ingested:
 def check_sources(settings: SourceSettings) -> None:
     """Raise what the first rows of a few sources already show to be wrong."""
     sources, hints = _sources_of(settings), hints_for(settings)
-    for source in sources[:2] + sources[2:][-1:]:
+    first_two, others = sources[:2], sources[2:]
+    for source in first_two + others[-1:]:
         if not opens_quickly(source, hints):
             continue
         head = open_source(source, hints).head
@@ -65,7 +66,8 @@ def ingest(
     sharding: "Sharding | None" = None,
 ) -> Ingested:
     """Store the sources and frames, and read all that is then stored. The caller owns the transaction."""
-    return read_stored(connection, settings, sharding, store_sources(connection, settings, frames, progress))
+    load = store_sources(connection, settings, frames, progress)
+    return read_stored(connection, settings, sharding, load)
 
 
 def store_sources(
@@ -84,7 +86,8 @@ def store_sources(
             from mfcore.data.sample import sample
 
             ratings, titles = sample()
-            sources, catalogue = [Source(SAMPLE, frame=ratings)], as_catalogue(Table.of(SAMPLE, titles), settings)
+            sources = [Source(SAMPLE, frame=ratings)]
+            catalogue = as_catalogue(Table.of(SAMPLE, titles), settings)
     with spilling(connection):
         if sources and not has_real_data:
             clear_items(connection)

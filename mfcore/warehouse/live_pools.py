@@ -9,6 +9,7 @@ import duckdb
 
 from mfcore.errors import MfrecError
 from mfcore.evaluation.comparison import Comparison
+from mfcore.ranking import MAIN
 from mfcore.sql import Connection
 from mfcore.warehouse.queries import Row, select
 from mfcore.warehouse.workspace import Workspace
@@ -63,7 +64,8 @@ def with_live_quality(workspace: Workspace, runs: list[Row]) -> list[Row]:
 
 def _histories(published: Connection) -> list[list[Row]]:
     """The rows of each list, oldest first. A list's sendings have a history of their own."""
-    rows = select(published, "FROM live_quality WHERE is_current ORDER BY list <> 'main', list, sent, judged_in_run_id")
+    query = f"FROM live_quality WHERE is_current ORDER BY list <> '{MAIN}', list, sent, judged_in_run_id"
+    rows = select(published, query)
     return [list(history) for _, history in groupby(rows, lambda row: (row["list"], row["sent"]))]
 
 

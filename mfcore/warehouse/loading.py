@@ -39,7 +39,8 @@ def load_sources(
     if plan.dropped or not is_stored_whole:
         drop_unused_keys(connection)
     cleaned = [source.cleaned for source in plan.added.values()]
-    rejected, filtered = sum(len(one.rejects) for one in cleaned), sum(one.filtered for one in cleaned)
+    rejected = sum(len(one.rejects) for one in cleaned)
+    filtered = sum(one.filtered for one in cleaned)
     counts = {
         "added": added,
         "removed": removed,

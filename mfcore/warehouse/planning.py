@@ -154,7 +154,7 @@ def _check(connection: Connection, plan: LoadPlan, settings: SourceSettings) -> 
     if implicit_source is not None and settings.overlap == "ask":
         check_overlap(connection, plan.kept, plan.new_entries)
     if rating_source is not None and not settings.scale:
-        new, old = (_value_counts(connection, entries) for entries in (plan.new_entries, plan.kept))
+        new, old = _value_counts(connection, plan.new_entries), _value_counts(connection, plan.kept)
         name = plan.new_entries[0].name + (" and the other new sources" if len(plan.added) > 1 else "")
         markers = [text for entry in plan.ledger for text in entry.options.get("unrated", [])]
         numeric_markers = as_numbers(pl.Series(markers, dtype=pl.String)).drop_nulls().to_list()

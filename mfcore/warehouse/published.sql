@@ -162,6 +162,7 @@ CREATE VIEW _mfrec_fallbacks AS
     SELECT _all.list AS _name, rank AS _rank, item_id AS _listed, score AS _score, predicted_rating AS _rating
     FROM (SELECT 'main' AS list, * FROM popular_items UNION ALL FROM list_fallbacks) AS _all;
 CREATE VIEW _mfrec_names AS SELECT list_append(array_agg(list_rules.list), 'main') AS _names FROM list_rules;
+-- recommend_for takes one recursive step for each place, and fills at most 100 places.
 CREATE VIEW _mfrec_main_rules AS
     SELECT least(top_n, 100) AS _length, keep_seen AS _keeps_seen, only_seen AS _only_seen, variety AS _variety,
         new_slots AS _new_slots
@@ -184,6 +185,7 @@ CREATE MACRO recommend(user_id, list := 'main') AS TABLE
         SELECT _rank, _listed, _score, _rating, NULL FROM _mfrec_fallbacks
         WHERE _name = list AND NOT EXISTS (SELECT 1 FROM _mfrec_users WHERE _user = CAST(user_id AS VARCHAR))
         UNION ALL
+        -- This branch gives no row. It only raises an error for the name of a list that is not published.
         SELECT 0, NULL, NULL, NULL, NULL FROM _mfrec_names
         WHERE CASE WHEN list_contains(_names, list) THEN false
             ELSE error(concat('No list named ', list, ' is published. See the table list_rules.')) END
@@ -193,6 +195,7 @@ CREATE MACRO recommend(user_id, list := 'main') AS TABLE
     ORDER BY _rank;
 
 -- The picked items' links propose candidates. Each step then takes one, as the policy does for users' lists.
+-- The 50 below is PLACES_PER_DUPLICATE of kernels/policy.py.
 CREATE MACRO recommend_for(item_ids) AS TABLE
     WITH RECURSIVE _picks AS (
         SELECT DISTINCT unnest(CAST(item_ids AS VARCHAR[])) AS _pick
@@ -226,6 +229,7 @@ CREATE MACRO recommend_for(item_ids) AS TABLE
             FROM _steps AS _open JOIN _steps AS _taken ON _taken._is_taken AND NOT _open._is_taken
             LEFT JOIN (FROM _mfrec_links WHERE _overlap > 0) ON _source = _taken._item AND _target = _open._item
         ) CROSS JOIN _mfrec_main_rules
+        -- A candidate stays open while none of its groups has reached its cap.
         WHERE _step <= _length AND len(list_filter(
             _groups, lambda _group, _at: len(list_filter(_used, lambda _other: _other = _group)) >= _caps[_at]
         )) = 0

@@ -123,7 +123,8 @@ class History:
         if not run_id:
             run_id = max((earlier for earlier in kept if live and earlier < live.run_id), default=0)
         run = self.get(run_id)
-        if not (training := run and self.get(run.model_run_id)) or training.run_id not in kept:
+        training = run and self.get(run.model_run_id)
+        if not training or training.run_id not in kept:
             cause = f"Run {run_id} has no kept model" if run_id else "No model from before the live one is kept"
             raise InputError(f"{cause}. The kept ones are: {', '.join(map(str, kept)) or 'none'}.")
         return training
@@ -164,7 +165,9 @@ class History:
 
     def prune(self, models: int) -> None:
         """Keep the latest models and the live one, the latest runs, and the runs that later ones go by."""
-        kept = {*self._restorable()[-models:], *(run.run_id for run in [self.live_training()] if run)}
+        kept = set(self._restorable()[-models:])
+        if live := self.live_training():
+            kept.add(live.run_id)
         for run_id in set(kept_models(self.connection)) - kept:
             self.connection.execute(f"DROP TABLE models.run_{run_id:d}")
         needed = [self.live(), self.reference(), *self.open_refusals()[-1:], *self.runs[-KEPT_RUNS:]]

@@ -39,7 +39,8 @@ class Transaction:
     def commit(self, run: Run) -> Run:
         check_outputs(self.history.workspace)  # Again, as a training can take hours.
         self.staged.seal()
-        self.history.save(run := self._timed(run))
+        run = self._timed(run)
+        self.history.save(run)
         self.connection.commit()
         return run
 
@@ -97,12 +98,12 @@ def settle(history: History) -> None:
     finished = []
     for staged in StagedFiles.left_over(history.workspace):
         owner = history.get(staged.run_id)
+        if owner and owner.status == "done":  # Only a forget ends so.
+            staged.promote(keep_previous=False)
+            continue
         if owner and owner.status == "published":
             staged.promote()
-        if owner and owner.status == "done":
-            staged.promote(keep_previous=False)
-        else:
-            finished.append(staged)
+        finished.append(staged)
     history.write_copy()
     for staged in finished:
         staged.discard()
@@ -111,8 +112,9 @@ def settle(history: History) -> None:
 def finish_forgetting(workspace: Workspace) -> None:
     """After `settle`: rewrite the warehouse if a forget is pending, so that the deleted bytes are gone."""
     for staged in StagedFiles.left_over(workspace):
+        fresh = workspace.scratch / "warehouse.duckdb"
         with workspace.open() as connection:
-            rewrite(connection, fresh := workspace.scratch / "warehouse.duckdb")
+            rewrite(connection, fresh)
         workspace.replace_warehouse(fresh)
         staged.discard()
 

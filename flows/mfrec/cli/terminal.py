@@ -127,7 +127,8 @@ def show_run(result: Row, workspace: Workspace, name_workspace: bool) -> None:
     _show_validation(result)
     with workspace.read() as published:
         [user_id] = queries.typical_users(published, 1)
-        show_list(user_id, queries.user_list(published, user_id)[0][:10])
+        rows, _ = queries.user_list(published, user_id)
+        show_list(user_id, rows[:10])
     say()
     say(f"{result['note']} It took {result['seconds']:.1f} s.", "bold")
     say(f"Tables: {workspace.published}")
@@ -162,8 +163,8 @@ def _show_verdict(judged: verdict.Verdict) -> None:
 def show_backtest(result: Row) -> None:
     say(layout.data_line(result))
     show_figures(layout.backtest(result), f"Backtest (each date's top {result['top_n']}, over {result['days']:g} days)")
-    judged = [date for date in result["dates"] if date["standing"] != "unknown"]
-    highest = max((date[rate] for date in judged for rate in ("hit_rate", "floor_hit_rate")), default=0)
+    judged = layout.judged_dates(result)
+    highest = layout.highest_hit_rate(judged)
     if highest:
         say()
         say("Hit rate", "bold")

@@ -28,16 +28,18 @@ def write_report(history: History, run: Run, database: Path, page: Path) -> None
         settings = json.loads(queries.select(tables, "SELECT settings FROM run_info")[0]["settings"])
         user_ids = queries.typical_users(tables, contents.SAMPLE_USERS)
         is_live = run.status == "published"  # What a refused run judged rests on events that were not kept.
+        # The middle user is the most typical, so a named list's example is theirs if they have one.
+        example_ids = user_ids[1:] + user_ids[:1]
         shown: Row = {
             "users": [contents.describe_user(history.connection, tables, user_id) for user_id in user_ids],
-            "lists": contents.describe_lists(tables, settings, user_ids[1:] + user_ids[:1]),
+            "lists": contents.describe_lists(tables, settings, example_ids),
             "factors": contents.describe_factors(tables),
             "pools": live_pools.latest_pools(tables) if is_live else [],
             "live_trends": live_pools.trends(tables) if is_live else [],
         }
     shown |= _validation(training, changed_since(training, settings))
     shown["trends"] = _trends(history, training, shown["is_outdated"])
-    shown["in_use"] = _live_verdict(shown["pools"])
+    shown["live_verdict"] = _live_verdict(shown["pools"])
 
     score_rows = [*shown["quality"], *layout.leaderboard(training.summary)]
     columns = [name for row in score_rows for name in row]
@@ -62,12 +64,12 @@ def _validation(training: Run, changes: list[str]) -> Row:
     """What the page shows of a training. Its lists' figures are left out once the lists' settings have changed."""
     scores: Row = {"list_split": None, "drivers": []} | training.summary
     judged = [] if changes else [row for row in scores["list_quality"] if row.get("hit_rate") is not None]
-    contenders = [row for row in judged if row["winner"] or row["model"] in FLOOR_NAMES]
+    winner_and_floors = [row for row in judged if row["winner"] or row["model"] in FLOOR_NAMES]
     return {
         "scores": scores,
         "is_outdated": bool(changes),
-        "tested": verdict.outdated(changes) if changes else verdict.of_validation(scores),
-        "contenders": sorted(contenders, key=lambda row: not row["winner"]),
+        "test_verdict": verdict.outdated(changes) if changes else verdict.of_validation(scores),
+        "winner_and_floors": sorted(winner_and_floors, key=lambda row: not row["winner"]),
         "quality": [] if changes else layout.list_quality(scores),
         "drivers": sorted(scores["drivers"], key=lambda row: -row["share"]),
     }

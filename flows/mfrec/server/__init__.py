@@ -14,6 +14,7 @@ from mfcore.warehouse.files import PRIVATE_FILE, PRIVATE_FOLDER, try_lock
 from mfcore.warehouse.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
+ADDRESS_FILE = "server-address"
 SECONDS_TO_START = 300
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -43,7 +44,8 @@ class Server:
             raise InputError(f"Port {port} cannot be used ({error}). Pass another with --port.") from None
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(PRIVATE_FOLDER)
-        self.port, self.log, self.database = listener.getsockname()[1], home / "server.log", home / "prefect.db"
+        self.port = listener.getsockname()[1]
+        self.log, self.database = home / "server.log", home / "prefect.db"
         self.environment = client_environment(f"http://{LOOPBACK}:{self.port}/api", home)
         self.database.touch()
         self.database.chmod(PRIVATE_FILE)  # SQLite gives its side files the same.
@@ -85,7 +87,8 @@ class Server:
 def announce(workspace: Workspace) -> Iterator[Path]:
     """Hold the place of the workspace's one `mfrec serve`. Runs find its server by the address written to the path."""
     workspace.create()
-    with (path := workspace.internal / "server-address").open("a") as file:
+    path = workspace.internal / ADDRESS_FILE
+    with path.open("a") as file:
         if not try_lock(file.fileno()):
             raise InputError(f"`mfrec serve` is already running on {workspace.folder}. {path.read_text()}")
         file.truncate(0)
@@ -94,7 +97,7 @@ def announce(workspace: Workspace) -> Iterator[Path]:
 
 def served_at(workspace: Workspace) -> str:
     """The API address of the workspace's running `mfrec serve`, or "" if there is none that all can use."""
-    with suppress(OSError), (workspace.internal / "server-address").open() as file:
+    with suppress(OSError), (workspace.internal / ADDRESS_FILE).open() as file:
         if not try_lock(file.fileno(), shared=True):
             return file.read()
     return ""

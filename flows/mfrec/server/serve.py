@@ -14,7 +14,6 @@ from pydantic import ValidationError
 
 from mfcore.errors import InputError
 from mfcore.warehouse.ownership import check_new_folder
-from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.server import NO_TELEMETRY, Server, announce
@@ -34,14 +33,16 @@ def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on
     request = Request(passed, config)
     settings = request.settings
     as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed)) | {"dir": settings.dir}
-    alerts = partial(Alerts.of, as_given, request.config or "", partial(print, file=sys.stderr), settings.notify)
+    warn = partial(print, file=sys.stderr)
+    alerts = partial(Alerts.of, as_given, request.config or "", warn, fallback=settings.notify)
     alerts().check_addresses()
-    workspace = Workspace(settings.dir)
+    workspace = request.workspace
     check_new_folder(workspace)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     with ExitStack() as stack:
-        address_file, server = stack.enter_context(announce(workspace)), None
+        address_file = stack.enter_context(announce(workspace))
+        server = None
         if not os.environ.get("PREFECT_API_URL"):
             server = stack.enter_context(closing(Server(workspace.internal / "prefect", port)))
         # The flows' processes inherit this.
@@ -61,12 +62,14 @@ def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on
             ids = {flow: deployment.apply() for flow, deployment in zip(schedules, deployments, strict=True)}
         if server or not _has_login():  # Another shell may not have it, so its runs do without such a server.
             address_file.write_text(os.environ["PREFECT_API_URL"])
-        stack.callback((stopped := Event()).set)
+        stopped = Event()
+        stack.callback(stopped.set)
         addresses = {"ui": get_current_settings().ui_url, "api": os.environ["PREFECT_API_URL"]}
         on_ready(
             addresses | {"workspace": str(workspace.folder), "schedules": schedules, "timezone": settings.timezone}
         )
-        Thread(target=Watcher(workspace, ids, alerts, on_run).watch, args=[stopped], daemon=True).start()
+        watcher = Watcher(workspace, ids, alerts, on_run)
+        Thread(target=watcher.watch, args=[stopped], daemon=True).start()
         run_deployments(
             *deployments,
             limit=RUNS_AT_ONCE,

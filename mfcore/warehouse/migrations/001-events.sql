@@ -1,3 +1,5 @@
+-- These are the tables of format 1. 002-events.py replaces sources, keyed_events and both views.
+
 -- One row for each file, table or frame that was loaded. An appended file has one for each of its versions.
 CREATE TABLE sources (
     load INTEGER NOT NULL,         -- rises with each source that is loaded
@@ -34,7 +36,7 @@ JOIN sources USING (load)
 JOIN user_keys AS users ON users.key = user_key
 JOIN item_keys AS items ON items.key = item_key;
 
--- A rating beats a mere sighting. Then the later time wins, then the later load, then the higher rating.
+-- A rating beats an unrated row. Then the later time wins, then the later load, then the higher rating.
 CREATE VIEW ratings AS
 SELECT user_id, item_id, value AS rating, occurred_at AS rated_at FROM events WHERE NOT implicit
 QUALIFY row_number() OVER (
