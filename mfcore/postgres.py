@@ -17,7 +17,11 @@ _TRANSIENT_WORDS = (
 
 @contextmanager
 def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell: str) -> Iterator["psycopg.Connection"]:
-    """`failure` makes the error from its cause and whether it may pass. `bad_cell` is the cause when a cell is."""
+    """Connect to PostgreSQL, and turn its errors into ours.
+
+    `failure` makes the error from its cause and from whether it is transient. `bad_cell` is given as the cause when a
+    cell is at fault.
+    """
     import psycopg
 
     try:
@@ -38,7 +42,7 @@ def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell:
 
 
 def limit_lock_waits(connection: "psycopg.Connection", seconds: float) -> None:
-    """A limit that the user has set stays."""
+    """Limit how long a statement waits for a lock, unless the user has set a limit."""
     connection.execute(
         "SELECT set_config('lock_timeout', %s, false) WHERE current_setting('lock_timeout') = '0'", [f"{seconds}s"]
     )

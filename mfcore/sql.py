@@ -20,7 +20,7 @@ _SIGNS_OF_DAMAGE = ("not a valid DuckDB database", "Could not read enough bytes"
 def connect(
     path: str | Path = ":memory:", threads: int = 0, read_only: bool = False, storage_version: str = ""
 ) -> Connection:
-    """A quiet connection in UTC that never goes to the network for an extension."""
+    """Open a quiet connection in UTC that never goes to the network for an extension."""
     version = {"storage_compatibility_version": storage_version} if storage_version else {}
     connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False, **version})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
@@ -53,7 +53,7 @@ def is_damage(error: duckdb.Error) -> bool:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """DuckDB turns Ctrl-C or a cancel during a query into a RuntimeError. This turns it back."""
+    """Raise KeyboardInterrupt for Ctrl-C or a cancel during a query, which DuckDB turns into a RuntimeError."""
     try:
         yield
     except RuntimeError as error:
@@ -64,7 +64,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def spilling(connection: Connection) -> Iterator[None]:
-    """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
+    """Make queries over all the events use the disk, where DuckDB would otherwise fill most of the memory first."""
     query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
     [(threads, usual_bytes)] = connection.sql(query).fetchall()
     enough_bytes = (512 + 256 * threads) * 10**6

@@ -29,7 +29,10 @@ class Alerts:
     def of(
         cls, passed: dict[str, Any], config: str | Path, warn: Callable[[str], Any], fallback: Sequence[str] = ()
     ) -> Self:
-        """From settings that may be wrong, as that is a failure to tell of. A broken file leaves `fallback`."""
+        """Find the addresses in settings that may be wrong, as that too is a failure to report.
+
+        A broken file leaves `fallback`.
+        """
         try:
             given = read_config(find_config(config)) | passed
         except InputError:
@@ -49,7 +52,10 @@ class Alerts:
 
     @contextmanager
     def watching(self, kind: str) -> Iterator[None]:
-        """Tell of an error in the block. If the process is killed in it, whoever comes next tells of that."""
+        """Report an error that is raised in the block.
+
+        If the process is killed in it, the next command reports that.
+        """
         with ExitStack() as stack:
             if self.addresses and (kind == "train" or self.workspace.internal.exists()):
                 with suppress(OSError):
@@ -100,7 +106,10 @@ class Alerts:
             self._send(title, cause, "failure")
 
     def _send(self, title: str, text: str, notify_type: str) -> bool:
-        """Whether any address took it. One that is down must not make the others hear of a recovery every hour."""
+        """Send a notice, and return whether any address took it.
+
+        One that is down must not make the others hear of a recovery every hour.
+        """
         body = f"{text}\n\nWorkspace: {self.workspace.folder} on {gethostname()}"
         any_sent = False
         for number, address in enumerate(self.addresses, 1):

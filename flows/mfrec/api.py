@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # What loads Numba is imported where it is used, as an update
 
 
 def run(*sources: Any, config: str | Path = "", force: bool = False, retrain: bool = True, **settings: Any) -> dict:
-    """The whole run, as `mfrec run`. Returns what `--json` prints.
+    """Train and publish, as `mfrec run` does. Return what `--json` prints.
 
     A source is a path, an address, a Polars or pandas frame, or a dict of frames by name.
     """
@@ -77,7 +77,7 @@ def sent(name: str = MAIN, *, config: str | Path = "", **settings: Any) -> dict:
 
 
 def load(*, config: str | Path = "", **settings: Any) -> "Recommender":
-    """The live recommender, with the stored ratings folded in and under today's rules."""
+    """Return the live recommender, with the stored ratings folded in and under today's rules."""
     from mfcore.warehouse.models import load_model
     from mfcore.warehouse.rules import load_rules
 
@@ -102,7 +102,7 @@ def _opened(request: Request) -> Iterator[History]:
 
 
 def _split(sources: tuple, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings with the paths and addresses among these sources, and the frames by name."""
+    """Return the settings with the paths and addresses among these sources, and the frames by name."""
     paths = []
     frames: dict[str, Any] = {}
     for source in sources:

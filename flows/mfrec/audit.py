@@ -44,7 +44,7 @@ class AuditResult:
 
     @property
     def remark(self) -> str:
-        """What is worth saying beside a publish."""
+        """Return what the note of a publish says of the findings, or empty text."""
         if not self.findings:
             return ""
         why = "It was forced past the audit" if self.force else "It is the first, so it stands"
@@ -94,7 +94,7 @@ def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: st
 
 
 def _still_refused(session: Session) -> list[str]:
-    """An update has no validation, so it could let in what a training has refused."""
+    """Doubt an update that read the data of a refused training, as an update has no validation of its own."""
     refusals = [run for run in session.history.open_refusals() if run.new_sources]
     new_sources = new_source_digests(session.connection) if refusals else set()
     for refused in reversed(refusals):
@@ -118,7 +118,7 @@ def refuse(session: Session, run: Run, result: AuditResult) -> NoReturn:
 
 
 def check_model_suits(training: Run, run: Run) -> None:
-    """Not even force can put a model to data of another kind."""
+    """Refuse to put a model to data of another kind. Not even force overrules this."""
     if training.data.is_sample != run.data.is_sample:
         raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
     if training.data.implicit != run.data.implicit:

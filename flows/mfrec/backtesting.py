@@ -29,7 +29,7 @@ PAGE_MARK = b"<title>mfrec backtest<"
 
 
 def run_backtest(request: Request, dates: int, days: float, display: Display | None = None) -> dict[str, Any]:
-    """Returns what `--json` prints."""
+    """Run the backtest, write its page, and return what `--json` prints."""
     workspace, steps = request.workspace, Steps(display)
     page = workspace.folder / "backtest.html"
     check_new_folder(workspace)
@@ -80,7 +80,7 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
 
 @contextmanager
 def _throwaway_history(workspace: Workspace, threads: int, steps: Steps) -> Iterator[History]:
-    """The warehouse in a transaction that is undone, so that its events, rules and forgotten users count.
+    """Open the warehouse in a transaction that is undone, so that its events, rules and forgotten users count.
 
     Where there is none yet, a temporary one stands in.
     """
@@ -110,6 +110,6 @@ def _iso(seconds: float) -> str:
 
 
 def _label(period: Period) -> str:
-    """The start in UTC, with its time of day only where periods are shorter than a day."""
+    """Return the start in UTC, with its time of day only where periods are shorter than a day."""
     start = datetime.fromtimestamp(period.start, UTC)
     return f"{start:%Y-%m-%d}" if period.end - period.start >= DAY else f"{start:%Y-%m-%d %H:%M:%S}"

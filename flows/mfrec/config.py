@@ -16,7 +16,7 @@ def find_config(config: str | Path = "") -> Path | None:
 
 
 def read_config(path: Path | None) -> dict[str, Any]:
-    """The file's settings. Its paths, and the default workspace, are relative to its own folder."""
+    """Return the file's settings. Its paths, and the default workspace, are relative to its own folder."""
     if path is None:
         return anchored({"dir": DEFAULT_DIR}, Path.cwd())
     try:
@@ -28,7 +28,7 @@ def read_config(path: Path | None) -> dict[str, Any]:
 
 
 def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The settings with absolute paths, so that they mean the same wherever a later run starts."""
+    """Return the settings with absolute paths, so that they mean the same wherever a later run starts."""
 
     def absolute(value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -18,7 +18,10 @@ QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB", "logging.dist
 
 @contextmanager
 def open_cluster(address: str, threads: int, has_shards: bool, scratch: Path) -> Iterator["Cluster"]:
-    """Tasks stay in the flow's process and wait for their workers, which therefore need no route to Prefect."""
+    """Connect to the cluster, or start a local one.
+
+    Tasks stay in the flow's process and wait for their workers, which therefore need no route to Prefect.
+    """
     import dask
     from distributed.system import MEMORY_LIMIT
     from prefect_dask import DaskTaskRunner

@@ -92,7 +92,10 @@ def run_here(request: Request, parameters: dict[str, Any], display: Display | No
 
 
 def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: Any) -> Any:
-    """The flow's final state. An error whose message says it all is logged once, with no traceback."""
+    """Do the run, and return the flow's final state.
+
+    An error whose message says it all is logged once, with no traceback.
+    """
     drop_repeats()
     log = get_run_logger()
     try:
@@ -136,7 +139,7 @@ def _run_unattended(
 
 
 def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -> dict[str, Any] | None:
-    """Do the work once the workspace is free. None if a later run of the same schedule is due by then."""
+    """Do the work once the workspace is free. Return None if a later run of the same schedule is due by then."""
     if is_overtaken():
         return None
     workspace = request.workspace

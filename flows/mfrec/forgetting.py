@@ -14,7 +14,10 @@ from mfrec.steps import Steps
 
 
 def forget_users(history: History, user_ids: list[str]) -> int:
-    """Count their events. It reads no source and no rule, so nothing outside the workspace can stop it."""
+    """Erase the users, and count their events.
+
+    It reads no source and no rule, so nothing outside the workspace can stop it.
+    """
     with transaction(history, "forget") as current:
         staged, live = current.staged, history.live()
         spellings = both_spellings(user_ids)
@@ -34,7 +37,10 @@ def forget_users(history: History, user_ids: list[str]) -> int:
 
 
 def deliver_erasure(history: History, address: str) -> None:
-    """After `forget_users`, once the warehouse has been closed and so rid of the users' bytes."""
+    """Erase the users from PostgreSQL too.
+
+    Call this after `forget_users`, once the warehouse has been closed and so rid of the users' bytes.
+    """
     if history.live() and (last := history.last_committed()):
         try:
             deliver_run(history, last, address, Steps())

@@ -34,12 +34,12 @@ class Inputs:
         return self.lists[MAIN].rules
 
     def listing_key(self, training: Run) -> str:
-        """Changes when the published tables would."""
+        """Return a digest that changes whenever the published tables would."""
         return hashlib.sha256(f"{self.key} {training.run_id}".encode()).hexdigest()
 
 
 def read_inputs(session: Session, load: Load) -> Inputs:
-    """`load` is what this run has just stored."""
+    """Read the stored events, the catalogue and the rules. `load` is what this run has just stored."""
     settings, steps, connection = session.settings, session.steps, session.connection
     sharding = session.sharding()
     ingested = steps.run("Read the ratings", lambda _: read_stored(connection, settings, sharding, load))

@@ -60,7 +60,7 @@ def without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def leaderboard(summary: Row) -> list[Row]:
-    """Empty for data with no ratings, where the lists alone decide."""
+    """Return the leaderboard's rows. There are none for data with no ratings, where the lists alone decide."""
     rows = [
         {
             "model": _marked(row),
@@ -76,7 +76,7 @@ def leaderboard(summary: Row) -> list[Row]:
 
 
 def list_quality(summary: Row) -> list[Row]:
-    """The published order, then the floors, then each scorer on its own."""
+    """Return rows for the published order, then the floors, then each scorer on its own."""
     judged = [row for row in summary["list_quality"] if row["ndcg"] is not None]
     rows = [
         {
@@ -104,7 +104,7 @@ def _role(row: Row) -> str:
 
 
 def comparison(row: Row) -> Row:
-    """The columns for lists beside their floor."""
+    """Return the columns that set lists beside their floor."""
     figures = Comparison.of_row(row)
     shown = {
         "hit rate": share(figures.hit_rate),

@@ -21,7 +21,10 @@ def alive(path: Path) -> Iterator[None]:
 
 
 def killed(folder: Path) -> Iterator[str]:
-    """The names of the files that killed processes have left. Each is removed once the caller has dealt with it."""
+    """Yield the names of the files that killed processes have left.
+
+    Each is removed once the caller has dealt with it.
+    """
     for path in folder.glob("[!.]*"):
         with suppress(FileNotFoundError), path.open() as file:
             # A run that ends removes its file before it lets go of the lock.

@@ -66,7 +66,10 @@ class AllOptions(
     ScheduleOptions, ClusterOptions, DeliveryOptions, RuleSettings, SourceSettings, TrainingOptions, PublishingOptions
 ):
     def public(self, **dump_options: Any) -> dict[str, Any]:
-        """As plain data with no secret, to be shown or stored. A token can be anywhere in an address of `notify`."""
+        """Return the options as plain data with no secret, to be shown or stored.
+
+        A token can be anywhere in an address of `notify`.
+        """
         dump = self.model_dump(mode="json", exclude={"notify"}, **dump_options)
         if "sources" in dump:
             dump["sources"] = [without_password(source) for source in dump["sources"]]

@@ -10,6 +10,6 @@ _JUDGED_UNDER = ("top_n", "keep_seen", "only_seen", "seen_events")
 
 
 def changed_since(training: Run, settings: dict[str, Any]) -> list[str]:
-    """The settings by which today's main list differs from those that the training judged."""
+    """Return the settings by which today's main list differs from those that the training judged."""
     given = training.settings["given"]
     return [name for name in _JUDGED_UNDER if settings[name] != given.get(name, AllOptions.model_fields[name].default)]

@@ -16,7 +16,7 @@ from mfrec.session import Session
 
 
 def quality_tables(session: Session, inputs: Inputs, training: Run, model: Recommender) -> Tables:
-    """`live_quality` and, if the training's figures are out of date, a `list_quality` without them."""
+    """Return `live_quality` and, if the training's figures are out of date, a `list_quality` without them."""
     connection, settings = session.connection, session.settings
     _judge_served_lists(session, inputs)
     rules = {

@@ -61,7 +61,7 @@ class Resolved:
 
     @contextmanager
     def explaining_rules(self) -> Iterator[None]:
-        """A rule that fails may be one that was passed long ago, so its error says where each rule is from."""
+        """Add each rule's origin to an error in the block, as a rule that fails may have been passed long ago."""
         try:
             yield
         except InputError as error:
@@ -103,15 +103,15 @@ class Request:
 
     @property
     def may_start_again(self) -> bool:
-        """Whether a lost warehouse may be replaced by a new one."""
+        """Say whether a lost warehouse may be replaced by a new one."""
         return self.kind == "train" and self.force and self.has_sources
 
     def public(self) -> dict[str, Any]:
-        """What was passed, as plain data with no password."""
+        """Return what was passed, as plain data with no password."""
         return self.options.public(exclude_unset=True, include=set(self._passed))
 
     def resolve(self, earlier: dict[str, Any]) -> Resolved:
-        """What is passed now beats the file, which beats what was passed earlier, which beats the defaults.
+        """Merge the settings. What is passed now beats the file, then what was passed earlier, then the defaults.
 
         `earlier` is the record of the last run that went through. Every run carries on with its rules, and all but a
         training with its other settings too. Its file's settings count as passed if this run has no file.
@@ -138,7 +138,10 @@ class Request:
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """A trainer's section that both have is joined key by key. Any other setting is replaced whole."""
+    """Merge two layers of settings, joining key by key a trainer's section that both have.
+
+    Any other setting is replaced whole.
+    """
     sections = (under.keys() & over.keys()) - AllOptions.model_fields.keys()
     both = {name for name in sections if isinstance(under[name], dict) and isinstance(over[name], dict)}
     return under | over | {name: under[name] | over[name] for name in both}
@@ -167,7 +170,7 @@ def _validated(model: type[Model], given: dict[str, Any]) -> Model:
 
 
 def _locate(model: Any, location: tuple) -> tuple[list[str], list[str]]:
-    """The path to a setting, less the parts that name a union's members, and the settings that stand beside it."""
+    """Return the path to a setting, less the parts that name a union's members, and the settings beside it."""
     path, names = [], []
     for part in location:
         if get_origin(model) is dict:

@@ -54,7 +54,7 @@ class Session:
         self.history.prune(self.resolved.options.keep_models)
 
     def commit(self, run: Run) -> Run:
-        """From here on the run has happened: if it is cut off now, the next command makes its files live."""
+        """Commit the run. If it is cut off after this, the next command makes its files live."""
         return self.steps.run("Commit", lambda _: self.transaction.commit(run))
 
     def commit_unchanged(self, run: Run, live: Run) -> Run:
@@ -63,7 +63,7 @@ class Session:
         return self.commit(run)
 
     def result(self, run: Run) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         record = {name: getattr(run, name) for name in ("run_id", "kind", "status", "note", "model_run_id", "seconds")}
         figures = {name: value for name, value in run.summary.items() if name != "judged_by"}
         paths = {"published": str(self.workspace.published), "report": str(self.workspace.report)}
@@ -72,7 +72,7 @@ class Session:
 
 @contextmanager
 def open_session(request: Request, steps: Steps) -> Iterator[Session]:
-    """Open the warehouse, resolve the settings, and begin the run's transaction. Take a turn first."""
+    """Open the warehouse, resolve the settings, and begin the run's transaction. Hold `Workspace.turn` first."""
     workspace = request.workspace
     threads = usable_threads(request.options.threads)
     with ExitStack() as stack:

@@ -42,12 +42,12 @@ class Settings(_WithSections):
         return self
 
     def plan(self) -> Plan:
-        """The training that these settings ask for."""
+        """Return the training that these settings ask for."""
         sections = {name: getattr(self, name) for name in TRAINERS if hasattr(self, name)}
         return Plan(self, sections, self.top_n, self.keep_seen or self.only_seen)
 
     def training_key(self, ratings_key: str) -> str:
-        """Changes when a new training could give another model."""
+        """Return a digest that changes whenever a new training could give another model."""
         shaping = self.model_dump_json(
             include={*TrainingOptions.model_fields, *TRAINERS, "keep_seen", "only_seen", "shards"}
         )

@@ -21,7 +21,7 @@ from mfrec.steps import finished
 
 
 def inputs_stamp(connection: Connection, options: RunOptions) -> str:
-    """Changes whenever the events, the items, the rules or the settings do, and sometimes when they do not."""
+    """Return a digest that changes whenever the events, items, rules or settings do, and sometimes when they do not."""
     settings = {name: value for name, value in options.public().items() if name not in NOT_INHERITED}
     loads = [(entry.load, entry.row_count, entry.reading) for entry in read_ledger(connection)]
     rules = {name: _rules_stamp(connection, name, own) for name, own in options.rules_by_list().items()}
@@ -30,7 +30,7 @@ def inputs_stamp(connection: Connection, options: RunOptions) -> str:
 
 
 def _rules_stamp(connection: Connection, name: str, rules: ListRules) -> list[Any]:
-    """A rule that cannot be read gives None. It gets its error when the run goes on to load it."""
+    """Stamp one list's rules. One that cannot be read gives None, and gets its error when the run loads it."""
     return [
         [_file_stamp(Path(file)) for file in (rules.block, rules.allow, rules.exclude) if file],
         rules.item_condition and _condition_stamp(connection, rules.item_condition),
@@ -49,7 +49,7 @@ def _file_stamp(path: Path) -> str | None:
 
 
 def _condition_stamp(connection: Connection, condition: str) -> str | None:
-    """Of the items that meet the condition now, as it may go by the date."""
+    """Stamp the items that meet the condition now, as it may go by the date."""
 
     def digest() -> str:
         return repr(connection.table("items").filter(condition).aggregate("sum(md5_number_lower(item_id))").fetchall())

@@ -14,7 +14,7 @@ SCORE_TABLES = ("leaderboard", "list_quality", "learning_curves", "error_by_acti
 
 
 def run_tables(run: Run, training: Run, model: Recommender, settings: Settings) -> Tables:
-    """The training's scores, and `run_info`."""
+    """Return the training's scores, and `run_info`."""
     info = {name: run.summary[name] for name in ("winner", "ranking", "ratings", "users", "items", "is_sample")}
     info |= {name: getattr(run, name) for name in ("run_id", "kind", "model_run_id")}
     info |= {"published_at": now(), "settings": json.dumps(settings.public()), "format_version": FORMAT_VERSION}

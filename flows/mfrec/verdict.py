@@ -26,7 +26,7 @@ class Verdict:
 
 
 def of_validation(scores: Row) -> Verdict:
-    """From a training's summary."""
+    """Judge the lists by the test in a training's summary."""
     comparison = Comparison.of_table(scores["list_quality"])
     judged = _verdict(comparison, "In a test on held-back events")
     if scores["ranking"] in FLOOR_NAMES:
@@ -45,6 +45,7 @@ def of_backtest(result: Row) -> Verdict:
 
 
 def outdated(changes: list[str]) -> Verdict:
+    """Withhold the verdict, because these settings have changed since the test."""
     evidence = (
         f"The model was tested with another {' and '.join(changes)}. `mfrec run` tests the lists as they are now."
     )

@@ -79,7 +79,7 @@ def _sample_of(piece: Table) -> Table:
 def _clean_piece(
     table: Table, is_wanted: pl.Series, columns: Columns, settings: SourceSettings
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events and the rejects among the wanted rows. The others still show how dates are spelt."""
+    """Return the events and the rejects among the wanted rows. The others still show how dates are spelt."""
     users, user_checks = _read_ids(table, columns.user, "user")
     items, item_checks = _read_ids(table, columns.item, "item")
     values, value_checks = _read_values(table, columns, settings)
@@ -103,7 +103,7 @@ def _clean_piece(
 
 
 def _factorise(column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """A column's distinct cells, and each row's place among them. Ids repeat, so each is worked on once."""
+    """Return a column's distinct cells, and each row's place among them. Ids repeat, so each is worked on once."""
     if column.dtype.is_integer():
         cells = column.unique().drop_nulls()
         return cells, column.replace_strict(cells, pl.int_range(len(cells), dtype=pl.UInt32, eager=True))

@@ -47,7 +47,7 @@ def _legible(name: object) -> str:
 
 
 def _may_be_id(name: str) -> bool:
-    """Whether a column's name must stay out of messages. A table may have a column for each user."""
+    """Return whether a column's name must stay out of messages. A table may have a column for each user."""
     return bool(re.search(r"[\d@]", name))
 
 
@@ -65,7 +65,7 @@ def refuse_table(table: Table, problem: str, advice: str) -> NoReturn:
 
 
 def find_column(table: Table, given: str, role: str, option: str) -> str | None:
-    """The column that was asked for, or else the one with a usual name."""
+    """Return the column that was asked for, or else the one with a usual name."""
     names = table.rows.columns
     if given in names:
         return given
@@ -86,7 +86,7 @@ def find_column(table: Table, given: str, role: str, option: str) -> str | None:
 
 
 def _single_match(table: Table, matches: list[str], role: str, option: str) -> str | None:
-    """The one match, or None. Several are an error."""
+    """Return the one match, or None. Several are an error."""
     if len(matches) > 1:
         labels = [
             f"column {table.rows.columns.index(name) + 1}" if _may_be_id(name) else repr(name) for name in matches
@@ -96,7 +96,7 @@ def _single_match(table: Table, matches: list[str], role: str, option: str) -> s
 
 
 def filled_columns(table: Table) -> list[str]:
-    """All but the unnamed columns that are empty, or that only number the rows below a header."""
+    """Return all columns but the unnamed ones that are empty, or that only number the rows below a header."""
     head = table.rows.head(HEAD_ROWS)
     names = [name for name in head.columns if not re.fullmatch(r"column\d+", name) or as_text(head[name]).count()]
     is_index = table.has_header and names[:1] in (["column1"], ["Unnamed: 0"]) and names[1:2] != ["column2"]
@@ -104,7 +104,7 @@ def filled_columns(table: Table) -> list[str]:
 
 
 def choose_columns(table: Table, settings: SourceSettings) -> Columns:
-    """Go by the options, then by names, then by what the cells hold, and last by position."""
+    """Choose each role's column by the options, then by names, then by what the cells hold, and last by position."""
     if len(filled_columns(table)) < 2:
         refuse_table(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
     given = settings.given_columns
@@ -127,7 +127,7 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
 
 
 def _by_name(table: Table, given: dict[str, str], implicit: bool) -> Roles:
-    """The columns that the options name, and for the other roles those with a usual name."""
+    """Return the columns that the options name, and for the other roles those with a usual name."""
     found: Roles = dict.fromkeys(given)
     for role, text in given.items():
         if text:
@@ -146,7 +146,7 @@ def _unassigned(table: Table, found: Roles) -> list[str]:
 
 
 def _find_times(table: Table, found: Roles) -> str | None:
-    """The one column that plainly holds the events' times, under any name."""
+    """Return the one column that plainly holds the events' times, under any name."""
     names = filled_columns(table)
     ids_by_position = [] if found["user"] and found["item"] else names[:2]
     matches = []
@@ -162,7 +162,7 @@ def _find_times(table: Table, found: Roles) -> str | None:
 
 
 def _find_event_types(table: Table, found: Roles) -> str | None:
-    """The column with a usual name for event types, if its cells are a few words or codes."""
+    """Return the column with a usual name for event types, if its cells are a few words or codes."""
     spare, head = _unassigned(table, found), table.rows.head(HEAD_ROWS)
     vague = [
         name
@@ -234,20 +234,20 @@ def _looks_like_stars(column: pl.Series) -> bool:
 
 
 def _looks_like_dates(column: pl.Series) -> bool:
-    """Whether most cells are dates. Sentences that mention a date do not count."""
+    """Return whether most cells are dates. Sentences that mention a date do not count."""
     text = as_text(column).filter(~is_no_time(column))
     return (text.str.contains(_DATE) & (text.str.len_chars() < 45)).sum() > len(text) / 2
 
 
 def _looks_like_times(column: pl.Series) -> bool:
-    """Whether the cells are dates, or numbers too large for a rating or a weight."""
+    """Return whether the cells are dates, or numbers too large for a rating or a weight."""
     numbers = as_numbers(column)
     is_julian_day = numbers.is_between(*JULIAN_DAYS)
     return ((numbers >= 19_000_000) | is_julian_day).sum() > numbers.count() / 2 or _looks_like_dates(column)
 
 
 def _are_recent_times(column: pl.Series) -> bool:
-    """Whether the cells are numbers that make times since 1995. Small ones need a name that speaks of time."""
+    """Return whether the cells are numbers that make times since 1995. Small ones need a name that speaks of time."""
     numbers = as_numbers(column).drop_nulls()
     if not (_looks_like_times(column) or re.search(r"(?i)date|time|[_ ](at|on)$", column.name)):
         return False

@@ -76,7 +76,7 @@ def _parse(
     lines_before: int = 0,
     rows: int | None = None,
 ) -> pl.DataFrame:
-    """The wanted columns of the grid, with the line that each row starts on."""
+    """Return the wanted columns of the grid, with the line that each row starts on."""
     scan = pl.scan_csv(
         text.encode(),
         has_header=False,
@@ -113,7 +113,7 @@ def _whole_rows(texts: Iterator[str]) -> Iterator[str]:
 
 
 def _end_of_rows(text: str) -> int:
-    """Where the last whole row ends, which is before any quoted cell that is still open."""
+    """Return where the last whole row ends, which is before any quoted cell that is still open."""
     quoted_cell = r'(?m)(?:^|[,;:|\t] *)"(?:[^"]|""|\\"[^,;:|\t\n])*(?:"|\z)'
     end = len(text)
     while '"' in text[-LONGEST_QUOTED_LINES:] and end > max(0, len(text) - LONGEST_QUOTED_LINES):
@@ -125,7 +125,7 @@ def _end_of_rows(text: str) -> int:
 
 
 def _head_lines(text: str, quoted: str) -> list[str]:
-    """The first rows, with a single word in place of each quoted field."""
+    """Return the first rows, with a single word in place of each quoted field."""
     for size in (2**15, len(text)):
         lines = re.sub(quoted, lambda field: re.sub(r"\W", "", field[0]), text[:size]).split("\n", HEAD_ROWS)
         if len(lines) > HEAD_ROWS:
@@ -154,7 +154,7 @@ def _find_delimiter(text: str, spaces_split: bool) -> str:
 
 
 def _standardised(text: str, delimiter: str) -> tuple[str, str]:
-    """The text as RFC 4180 has it, which is all that Polars reads, and its separator of one byte."""
+    """Return the text as RFC 4180 has it, which is all that Polars reads, and its separator of one byte."""
     if delimiter == " ":
         text = pl.Series([text]).str.replace_all(r"(?m)^[ \t]+|[ \t]+$", "").str.replace_all(r"[ \t]+", " ").item()
     elif len(delimiter.encode()) > 1:

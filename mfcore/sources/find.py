@@ -25,7 +25,7 @@ class Source:
     query: str = ""
 
     def stamp(self) -> str | None:
-        """Text that changes whenever the file is written to, or None where only reading the source can tell."""
+        """Return text that changes whenever the file is written to, or None where only reading the source can tell."""
         if not self.path or is_database(self.path):
             return None
         status = self.path.stat()
@@ -54,7 +54,10 @@ def one_source(text: str | Path, table: str = "", query: str = "") -> Source:
 
 
 def find_sources(settings: SourceSettings) -> list[Source]:
-    """The sources in the order given. A folder's or glob's files go by name, so that dated names load oldest first."""
+    """Return the sources in the order given.
+
+    A folder's or glob's files go by name, so that dated names load oldest first.
+    """
     found = [
         one_source(text, settings.table, settings.query)
         for given in settings.sources
@@ -72,13 +75,16 @@ def find_sources(settings: SourceSettings) -> list[Source]:
 
 
 def _last_written(file: Path) -> float:
-    """When the file last changed. A live database keeps its newest rows in a log beside it, so that counts too."""
+    """Return when the file last changed.
+
+    A live database keeps its newest rows in a log beside it, so that counts too.
+    """
     parts = [Path(f"{file}{suffix}") for suffix in ("", "-wal", ".wal")]
     return max(part.stat().st_mtime for part in parts if part == file or (part.exists() and part.stat().st_size))
 
 
 def _expand(text: str, settings: SourceSettings) -> list[str]:
-    """The data files of a folder or a glob. Any other source stands for itself."""
+    """Return the data files of a folder or a glob. Any other source stands for itself."""
     if not text.strip():
         raise InputError("A source is empty text. Give a file, a folder or a glob.")
     path = Path(text).expanduser()
@@ -93,7 +99,7 @@ def _expand(text: str, settings: SourceSettings) -> list[str]:
 
 
 def _natural_order(name: str) -> tuple[str, str]:
-    """A sort key that puts day-9 before day-10."""
+    """Return a sort key that puts day-9 before day-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 

@@ -21,11 +21,11 @@ class Layout:
     first_line: int
 
     def positions(self, names: list[str]) -> list[str]:
-        """The grid's columns that hold these."""
+        """Return the grid's columns that hold the table's columns of these names."""
         return [str(self.names.index(name)) for name in names]
 
     def table(self, source: str, grid: pl.DataFrame) -> Table:
-        """The rows of data in a grid, which may hold only some of the columns."""
+        """Return the rows of data in a grid, which may hold only some of the columns."""
         grid = grid.slice(grid["line"].search_sorted(self.first_line))
         grid = self._without_padding(grid)
         width, positions = len(self.names), grid.drop("line").columns
@@ -53,7 +53,7 @@ class Layout:
 
 
 def find_layout(head: pl.DataFrame, widths: list[int], hints: Hints) -> Layout | None:
-    """Judge by a grid's first rows, which have these numbers of fields. An empty grid has no layout."""
+    """Find the table by a grid's first rows, which have these numbers of fields. An empty grid has no layout."""
     rows = [[(cell or "").strip() for cell in row] for row in head.drop("line").head(len(widths)).rows()]
     filled = [number for number, row in enumerate(rows) if any(row)]
     if not filled:
@@ -77,7 +77,7 @@ def _is_filled(column: str) -> pl.Expr:
 
 
 def _find_start(rows: list[list[str]], named: list[str], guess_header: bool) -> tuple[int, bool]:
-    """The first row below any title, and whether it is a header."""
+    """Return the first row below any title, and whether it is a header."""
     wanted = {normalised(name) for name in named if not name.isdigit()} - {"", "none"}
     usual_size = mode(sum(map(bool, row)) for row in reversed(rows))
     best = most_names = full_rows = 0
@@ -109,7 +109,7 @@ def _is_title(row: list[str], usual_size: int) -> bool:
 
 
 def _looks_like_header(first: list[str], others: list[list[str]]) -> bool:
-    """Whether a row has words where the others have numbers, and shares nothing with them."""
+    """Return whether a row has words where the others have numbers, and shares nothing with them."""
     is_short = any(column[0] == "" and all(column[1:]) for column in list(zip(first, *others, strict=True))[1:])
     if not others or is_short or any(map(_NUMBER.fullmatch, first)):
         return False

@@ -9,7 +9,10 @@ from mfcore.sources.values import as_numbers, as_text, as_truths, is_blank
 
 
 def with_inferred_type(column: pl.Series, settings: SourceSettings, lenient: bool = False) -> pl.Series:
-    """Text as booleans, numbers or times, where that loses nothing. `lenient` gives up the cells that do not fit."""
+    """Read text as booleans, numbers or times, where that loses nothing.
+
+    `lenient` gives up the cells that do not fit.
+    """
     if column.dtype not in (pl.String, pl.Null):
         return column.fill_nan(None) if column.dtype.is_float() else column
     text = as_text(column)

@@ -66,7 +66,7 @@ def _items_source(settings: SourceSettings) -> tuple[Source, Hints]:
 
 
 def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:
-    """The id column and the title column."""
+    """Return the id column and the title column."""
     if table.rows.is_empty():
         raise InputError(f"The items file {table.name} has no rows.")
     names = filled_columns(table)
@@ -87,7 +87,7 @@ def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | No
 
 
 def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> pl.DataFrame:
-    """The distinct rows of a rule file, as text. `roles` is ("item_id",) or ("user_id", "item_id")."""
+    """Return the distinct rows of a rule file, as text. `roles` is ("item_id",) or ("user_id", "item_id")."""
     table = read_table(one_source(path), Hints(encoding, is_id_list=len(roles) == 1))
     if table.rows.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(roles, pl.String))

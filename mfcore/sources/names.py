@@ -32,7 +32,7 @@ USUAL_NAMES = {
 
 
 def normalised(name: str) -> str:
-    """The name as it is compared.
+    """Return the name as it is compared.
 
     User-ID, userId and user_id are one name. So are MongoDB's userId.$oid and RecBole's user_id:token.
     """
@@ -40,7 +40,7 @@ def normalised(name: str) -> str:
 
 
 def names_for_role(names: list[str], role: str) -> list[str]:
-    """The names that fit the role best. More than one is a tie."""
+    """Return the names that fit the role best. Several are a tie."""
     for pattern in USUAL_NAMES[role]:
         if matches := [name for name in names if re.fullmatch(pattern, normalised(name))]:
             return matches
@@ -52,5 +52,5 @@ _ANY_USUAL = re.compile("|".join(["id", *("|".join(USUAL_NAMES[role]) for role i
 
 
 def count_usual_names(cells: list[str]) -> int:
-    """How many different usual column names a row holds."""
+    """Count the different usual column names that a row holds."""
     return len({name for name in map(normalised, cells) if len(name) < 40 and _ANY_USUAL.fullmatch(name)})

@@ -70,7 +70,7 @@ def check_options(sources: list[Source], hints: Hints, **given: str) -> None:
 
 
 def opens_quickly(source: Source, hints: Hints) -> bool:
-    """Whether the first rows can be had without reading much more."""
+    """Return whether the first rows can be had without reading much more."""
     is_large = bool(source.path and source.path.stat().st_size > 2**20)
     return not is_large or format_of(source, hints) not in ("workbook", "JSON")
 

@@ -32,7 +32,7 @@ def is_json(start: str) -> bool:
 
 
 def open_json(file: TextFile, start: str) -> Reader:
-    """`start` is the file's first text."""
+    """Open a file of JSON or JSON Lines. `start` is the file's first text."""
     name = str(file.path)
     document = None if _is_json_lines(start) else _records_of_document(file)
 
@@ -68,7 +68,7 @@ def _is_record(line: str) -> bool:
 
 
 def _repaired(text: str) -> pl.Series:
-    """The text without raw tabs and halves of emoji, which reviews do hold and DuckDB refuses."""
+    """Return the text without raw tabs and halves of emoji, which reviews do hold and DuckDB refuses."""
     return pl.Series("record", [text.replace("\t", " ")]).str.replace_all(_LONE_SURROGATE, "${1}")
 
 
@@ -102,7 +102,7 @@ def _records_of_document(file: TextFile) -> pl.DataFrame:
 
 
 def _unwrapped(name: str, text: str) -> list[Any]:
-    """The records of a document that is no plain array."""
+    """Return the records of a document that is no plain array."""
     try:
         document = json.loads(text, parse_float=str, strict=False)
     except (ValueError, RecursionError) as error:
@@ -135,7 +135,7 @@ def _find_fields(name: str, batches: Iterator[pl.DataFrame]) -> Fields:
 
 
 def _leaves(shapes: list[dict[str, Any]], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The path to each value that becomes a column, and its kind."""
+    """Yield the path to each value that becomes a column, and its kind."""
     kinds_of_key = defaultdict(list)
     for shape in shapes:
         for key, kind in shape.items():
@@ -150,7 +150,10 @@ def _leaves(shapes: list[dict[str, Any]], above: tuple[str, ...] = ()) -> Iterat
 
 
 def _refuse_late_keys(name: str, fields: Fields, records: pl.DataFrame) -> None:
-    """Columns are chosen from the first piece, so a rating or time that only later records have would be lost."""
+    """Refuse a rating or time that only later records have.
+
+    Columns are chosen from the first piece, so it would be lost.
+    """
     later = list(_find_fields(name, iter([records])))
     for role in ("rating", "weight", "time", "event"):
         if (late := names_for_role(later, role)) and not names_for_role(list(fields), role):
@@ -165,7 +168,7 @@ def _json_pointer(path: tuple[str, ...]) -> str:
 
 
 def _extract(name: str, records: pl.DataFrame, fields: Fields) -> Table:
-    """The records' values for these fields, as a table of text."""
+    """Return the records' values for these fields, as a table of text."""
     pointers = map(_json_pointer, fields.values())
     cells = f"json_extract_string(record, [{', '.join(map(quoted_text, pointers))}])"
     query = f"SELECT record IS NULL AS is_bad, {cells} AS cells FROM {_OBJECTS}"

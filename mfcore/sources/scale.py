@@ -43,13 +43,13 @@ def check_scale(name: str, value_counts: pl.DataFrame, earlier: pl.Series, earli
 
 
 def _shown(value: float, placeholder: str = "VALUE") -> str:
-    """Only the numbers that scales and markers use are quoted. Any other may be a user's id in the wrong column."""
+    """Quote only the numbers that scales and markers use. Any other may be a user's id in the wrong column."""
     is_usual = abs(value) <= 10 or abs(value) in (20, 99, 100, 255, 999, 1000, 9999) or value % 1
     return f"{value:g}" if is_usual else placeholder
 
 
 def _is_outlier(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which values lie further from the main run of values than that run is long."""
+    """Mark the values that lie further from the main run of values than that run is long."""
     is_outlier = _far_above(values, counts) | _far_above(-values[::-1], counts[::-1])[::-1]
     if len(values) > 6 and min(np.diff(values)[[0, -1]]) > values[-2] - values[1]:  # One at each end.
         is_outlier[[0, -1]] = True
@@ -66,7 +66,7 @@ def _far_above(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _is_marker(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which value stands for "not rated": a 0 or -1 that dwarfs the low ratings, or a -1 below a scale with no 0."""
+    """Mark the value that means "not rated": a 0 or -1 that dwarfs the low ratings, or a -1 below a scale with no 0."""
     is_lowest = values == values[0]
     if len(values) < 4:
         return np.zeros(len(values), bool)

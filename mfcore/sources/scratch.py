@@ -9,7 +9,7 @@ from mfcore.sql import Connection, connect, query_frame
 
 @cache
 def _database() -> Connection:
-    """It stays empty. Making one for each query would take longer than reading a small file."""
+    """Return an empty database. Making one for each query would take longer than reading a small file."""
     return connect()
 
 

@@ -19,7 +19,7 @@ def _as_list(value: Any) -> Any:
 
 
 def split_commas(value: Any) -> list[str]:
-    """On the command line, several values come as text with commas. Each element of a list is split likewise."""
+    """Split text at its commas, as the command line gives several values. Each element of a list is split likewise."""
     parts = [part.strip() for text in _as_list(value) for part in str(text).split(",")]
     return [part for part in parts if part]
 
@@ -128,7 +128,7 @@ class SourceSettings(Options):
 
     @property
     def is_implicit(self) -> bool:
-        """Whether the settings say that the data is implicit. Any setting about event types says as much."""
+        """Return whether the settings say that the data is implicit. Any setting about event types says as much."""
         return bool(self.implicit or self.events or self.seen_events or self.event_column.lower() not in ("", "none"))
 
     @property
@@ -137,7 +137,7 @@ class SourceSettings(Options):
         return {role: getattr(self, f"{role}_column") for role in COLUMN_ROLES}
 
     def reading(self) -> str:
-        """The settings that decide which events a source gives, as JSON."""
+        """Return the settings that decide which events a source gives, as JSON."""
         columns = {f"{role}_column" for role in COLUMN_ROLES}
         others = {"encoding", "delimiter", "decimal_mark", "date_format", "where", "implicit", "unrated", "scale"}
         if self.overlap == "merge":
@@ -147,6 +147,6 @@ class SourceSettings(Options):
 
 
 def without_password(text: str) -> str:
-    """The text, less the password of any database address in it."""
+    """Return the text, less the password of any database address in it."""
     text = re.sub(r"(?i)(password\s*=\s*)('[^']*'|[^&\s\"]*)", r"\1***", text)
     return re.sub(r'(://[^:/\s"]*):(?!\d+/[^@\s]*\?)(?:[^\s"]*@|[^@/\n]*@)', r"\1@", text)

@@ -60,12 +60,12 @@ class Reader:
 
     @classmethod
     def of(cls, table: Table) -> "Reader":
-        """A reader of a table that is in memory already."""
+        """Return a reader of a table that is in memory already."""
         return cls(table, lambda names: iter([replace(table, rows=table.rows[names])]))
 
 
 def numbered(name: str, frames: Iterable[pl.DataFrame]) -> Iterator[Table]:
-    """The pieces of a source that has no lines, so that rows go by their number."""
+    """Yield the pieces of a source that has no lines, so that rows go by their number."""
     count = 0
     for frame in frames:
         yield Table.of(name, frame, count)
@@ -73,7 +73,7 @@ def numbered(name: str, frames: Iterable[pl.DataFrame]) -> Iterator[Table]:
 
 
 def distinct_names(names: list[str]) -> list[str]:
-    """Names that SQL can tell apart. A column without one is called column1, column2 and so on."""
+    """Return names that SQL can tell apart. A column without one is called column1, column2 and so on."""
     taken: dict[str, str] = {}
     for position, name in enumerate(names, 1):
         name = " ".join(name.split()) or f"column{position}"

@@ -29,17 +29,20 @@ _DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (*JULIAN_DAYS,
 
 
 def latest_time() -> int:
-    """The time after which events lie in the future. A day's grace allows for local times that were taken as UTC."""
+    """Return the time after which events lie in the future.
+
+    A day's grace allows for local times that were taken as UTC.
+    """
     return int(time.time() * 1000) + DAY_MILLISECONDS
 
 
 def is_placeholder(times: pl.Series) -> pl.Series:
-    """Which times are such as 1900-01-01, which databases write for none."""
+    """Mark times such as 1900-01-01, which databases write for none."""
     return (times < _YEAR_1901).fill_null(False)
 
 
 def is_no_time(column: pl.Series) -> pl.Series:
-    """Which cells say that there is no time. The year 1 is the zero time of Go and .NET."""
+    """Mark the cells that say that there is no time. The year 1 is the zero time of Go and .NET."""
     return is_blank(column) | as_text(column).str.contains(r"^000[01]-|^\d\d?[/.]\d\d?[/.]0001\b|^-?infinity$")
 
 

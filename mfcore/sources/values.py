@@ -13,7 +13,7 @@ _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no"
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """The cells without padding, and null where empty."""
+    """Return the cells without padding, and null where empty."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration, pl.Binary):
         spell = bytes_as_text if column.dtype == pl.Binary else str
         column = pl.Series(column.name, [None if cell is None else spell(cell) for cell in column.to_list()], pl.String)
@@ -30,12 +30,12 @@ def bytes_as_text(cell: bytes) -> str:
 
 
 def is_blank(column: pl.Series) -> pl.Series:
-    """Which cells are empty, or one of the ways to write "no value"."""
+    """Mark the cells that are empty, or one of the ways to write "no value"."""
     return as_text(column).str.to_lowercase().is_in(_NO_VALUE).fill_null(True)
 
 
 def id_text(column: pl.Series) -> pl.Series:
-    """Ids as they were written, and null where there is none."""
+    """Return ids as they were written, and null where there is none."""
     text = as_text(column)
     return text.set(text.is_in(_NO_ID), None)
 
@@ -45,7 +45,7 @@ def without_point_zero(text: pl.Series) -> pl.Series:
 
 
 def as_ids(column: pl.Series) -> pl.Series:
-    """Ids as they are stored. 17850.0 is 17850, whatever the other cells are."""
+    """Return ids as they are stored. 17850.0 is 17850, whatever the other cells are."""
     return without_point_zero(id_text(column))
 
 
@@ -55,13 +55,13 @@ def canonical_ids(ids: list[str]) -> list[str]:
 
 
 def both_spellings(ids: list[str]) -> list[str]:
-    """Each id, and beside a whole number its form with .0, which models of format 1 may hold."""
+    """Return each id, and beside a whole number its form with .0, which models of format 1 may hold."""
     canonical = canonical_ids(ids)
     return canonical + [f"{number}.0" for number in canonical if number.removeprefix("-").isdecimal()]
 
 
 def is_rounded(column: pl.Series) -> pl.Series:
-    """Which ids are such as 9.78031E+12, whose digits a spreadsheet or a float column has lost."""
+    """Mark ids such as 9.78031E+12, whose digits a spreadsheet or a float column has lost."""
     return as_text(column).str.contains(_ROUNDED).fill_null(False)
 
 
@@ -95,7 +95,7 @@ def _find_decimal_mark(text: pl.Series) -> str:
 
 
 def has_doubtful_mark(column: pl.Series, delimiter: str) -> bool:
-    """Whether the cells are such as 1.250 beside a plain 2, in a file that a spreadsheet of any country could save."""
+    """Return whether cells such as 1.250 stand beside a plain 2, in a file whose delimiter leaves the mark open."""
     marks = {";": ".,", "\t": "."}.get(delimiter, "")
     if not marks or not (column.str.len_bytes() > 4).any():
         return False
@@ -106,13 +106,13 @@ def has_doubtful_mark(column: pl.Series, delimiter: str) -> bool:
 
 
 def _may_group_thousands(text: pl.Series, mark: str) -> bool:
-    """Whether the mark occurs, and only ever before three digits."""
+    """Return whether the mark occurs, and only ever before three digits."""
     marked = text.filter(text.str.contains(mark, literal=True))
     return len(marked) > 0 and marked.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?$").all()
 
 
 def _is_padded(text: pl.Series, mark: str) -> bool:
-    """Whether there is a cell such as 1,200 beside one such as 4. Few programs write decimals so."""
+    """Return whether there is a cell such as 1,200 beside one such as 4. Few programs write decimals so."""
     return text.str.contains(rf"[{mark}]\d\d0$").any() and text.str.contains(r"^-?\d{1,3}$").any()
 
 

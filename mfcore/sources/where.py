@@ -45,7 +45,7 @@ class Where:
         self.names = [name for name in head.rows.columns if "¤" in _marked(settings.where, name)]
 
     def keeps(self, table: Table) -> pl.Series:
-        """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
+        """Mark the rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
         if not self.settings.where.strip():
             return pl.Series([True])
         frame = pl.DataFrame([table.lines.alias("_line"), *(self._column(table, name) for name in self.names)])
@@ -77,13 +77,13 @@ class Where:
 
 
 def _marked(condition: str, name: str) -> str:
-    """The condition in lower case, with ¤ wherever it names this column."""
+    """Return the condition in lower case, with ¤ wherever it names this column."""
     words = condition.lower().replace("¤", "").replace('""', '"')
     return re.sub(rf'"{re.escape(name.lower())}"|(?<!\w){re.escape(name.lower())}(?!\w)', "¤", words)
 
 
 def _typed_for_condition(column: pl.Series, settings: SourceSettings) -> pl.Series:
-    """The column in the type that the condition asks for. A cell that does not fit the type is null."""
+    """Return the column in the type that the condition asks for. A cell that does not fit the type is null."""
     words = _marked(settings.where, column.name)
     if column.dtype.is_nested():
         return column

@@ -40,7 +40,7 @@ def _read_sheet(name: str, workbook: fastexcel.ExcelReader, sheet: str, hints: H
 
 
 def _is_data(table: Table) -> bool:
-    """Sheets of notes do not count, but a table without a header might be more of the same data."""
+    """Say whether a sheet holds data. Notes do not count, but a table without a header might be more of the same."""
     return count_usual_names(table.rows.columns) > 1 or (table.rows.width > 1 and len(table.rows) > 20)
 
 

@@ -24,7 +24,7 @@ _FINGERPRINTS = """
 
 
 def load_arrivals(connection: Connection, settings: SourceSettings, now: Dataset) -> tuple[Dataset, Ratings] | None:
-    """The earlier history and the new events of the known users whose events have changed, if there are any.
+    """Return the earlier history and the new events of the known users whose events have changed, if there are any.
 
     Of very many users, a sample is taken. `now` is the data as the transaction has it.
     """

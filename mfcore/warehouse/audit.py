@@ -87,7 +87,7 @@ def audit_tables(
 
 
 def sample_lists(warehouse: Connection, staged: Path, names: Sequence[str]) -> pl.DataFrame:
-    """The user_id, rank and item_id of these lists, for the same few users whichever they are."""
+    """Return the user_id, rank and item_id of these lists, for the same few users whichever they are."""
     users = f"SELECT user_id FROM staged.users ORDER BY hash(user_id) LIMIT {SAMPLED_USERS}"
     with _attached(warehouse, staged):
         return pl.DataFrame(
@@ -103,7 +103,7 @@ def _attached(warehouse: Connection, staged: Path) -> Iterator[None]:
 
 
 def new_source_digests(warehouse: Connection) -> set[str]:
-    """A digest of the events of each source that the open transaction has added or changed."""
+    """Return a digest of the events of each source that the open transaction has added or changed."""
     query = f"SELECT sum(hash(users.id, items.id, value, time))::VARCHAR FROM {_EVENTS_WITH_IDS} GROUP BY load"
     with warehouse.cursor() as outside:  # It sees only what was committed.
         committed = {digest for (digest,) in outside.sql(query).fetchall()}
@@ -111,7 +111,7 @@ def new_source_digests(warehouse: Connection) -> set[str]:
 
 
 def sample_ratings(warehouse: Connection) -> pl.DataFrame:
-    """The user_id, item_id and rating of some pairs, which are the same for the same data."""
+    """Return the user_id, item_id and rating of some pairs, which are the same for the same data."""
     one_in = count_rows(warehouse, "keyed_events") // SAMPLED_RATINGS + 1
     query = f"""
         SELECT users.id AS user_id, items.id AS item_id, value AS rating FROM {_EVENTS_WITH_IDS}
@@ -120,7 +120,7 @@ def sample_ratings(warehouse: Connection) -> pl.DataFrame:
 
 
 def _entries(names: Sequence[str]) -> str:
-    """A query for the entries of these lists. Their fallback stands among them as the list of the user ''."""
+    """Return a query for the entries of these lists. Their fallback stands among them as the list of the user ''."""
     return f"""
         SELECT user_id, rank, item_id, because_item_id FROM (
             SELECT '{MAIN}' AS list, * FROM staged.recommendations
@@ -131,7 +131,7 @@ def _entries(names: Sequence[str]) -> str:
 
 
 def _capped_groups(warehouse: Connection, rules: Rules) -> str:
-    """A query for each item's values in the columns of `max_per`, with their caps."""
+    """Return a query for each item's values in the columns of `max_per`, with their caps."""
     items = warehouse.table("items")
     parts = ["SELECT '' AS item_id, 0 AS capped_column, '' AS value, 0 AS cap"]
     for number, (name, cap) in enumerate(rules.max_per.items()):
@@ -142,7 +142,10 @@ def _capped_groups(warehouse: Connection, rules: Rules) -> str:
 
 
 def _shared_checks() -> dict[str, str]:
-    """The checks of the tables that all lists share. A check is a fault's text, and a query for the rows with it."""
+    """Return the checks of the tables that all lists share.
+
+    A check is a fault's text, and a query for the rows with it.
+    """
     checks = {
         f"{table} has factors or scores that are not finite.": f"FROM staged.{table} WHERE NOT isfinite({number})"
         for table, number in NUMBERS.items()
@@ -155,7 +158,7 @@ def _shared_checks() -> dict[str, str]:
 
 
 def _shape_checks(label: str, entries: str) -> dict[str, str]:
-    """The checks that hold for users' lists and for items' neighbours alike."""
+    """Return the checks that hold for users' lists and for items' neighbours alike."""
     return {
         f"{label} has repeated items, or ranks that are not 1, 2, 3 and so on.": f"""
             SELECT 1 FROM {entries} GROUP BY user_id
@@ -168,7 +171,7 @@ def _shape_checks(label: str, entries: str) -> dict[str, str]:
 
 
 def _rule_checks(rules: Rules, n: int) -> dict[str, str]:
-    """The checks of the rules that depend on the user."""
+    """Return the checks of the rules that depend on the user."""
     barred = "(FROM seen WHERE false)" if rules.keep_seen else "seen"
     checks = {
         "Some reasons are blocked items.": "FROM listed WHERE because_item_id IN (FROM blocked)",
@@ -193,7 +196,7 @@ def _rule_checks(rules: Rules, n: int) -> dict[str, str]:
 
 
 def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
-    """A query for users whose list holds fewer than so many items of the pool, though another could have joined it."""
+    """Return a query for users with fewer than `wanted` items of the pool, though the rules allow another."""
     if rules.only_seen:
         limit = ""
         pairs = f"FROM ({_with_ids('seen', 'short')}) SEMI JOIN {pool} USING (item_id)"
@@ -227,7 +230,7 @@ def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
 
 
 def _with_ids(pairs: str, users: str = "") -> str:
-    """A query for the user_id and item_id of pairs of keys. If a table of users is named, only for those."""
+    """Return a query for the user_id and item_id of pairs of keys. If a table of users is named, only for those."""
     chosen = f"(FROM user_keys WHERE id IN (SELECT user_id FROM {users}))" if users else "user_keys"
     return f"""
         SELECT u.id AS user_id, i.id AS item_id

@@ -43,7 +43,7 @@ def check_complete(connection: Connection, earlier: list[LedgerEntry], source: S
 
 
 def _is_start_of(connection: Connection, last: LedgerEntry, new: LedgerEntry) -> bool:
-    """Whether the new events are the first of the last version's, and not all of them."""
+    """Return whether the new events are the first of the last version's, and not all of them."""
     count = count_rows(connection, events_of([new]))
     if not 0 < count < count_rows(connection, events_of([last])):
         return False
@@ -52,7 +52,7 @@ def _is_start_of(connection: Connection, last: LedgerEntry, new: LedgerEntry) ->
 
 
 def _count_held(connection: Connection, earlier: list[LedgerEntry], source: StagedSource) -> tuple[int, int]:
-    """How many of the earlier events the staged sources still hold, and how many there were."""
+    """Count the earlier events that the staged sources still hold, and all the earlier events."""
     last, new = earlier[-1], source.entry
     is_read_alike = new.reading == last.reading
     if not is_read_alike and new.columns != last.columns:  # From other columns, the events cannot be compared.
@@ -67,7 +67,10 @@ def _count_held(connection: Connection, earlier: list[LedgerEntry], source: Stag
 
 
 def _has_writer(entry: LedgerEntry) -> bool:
-    """Whether a process has the file open for writing. Linux then refuses a read lease, and others cannot tell."""
+    """Return whether a process has the file open for writing.
+
+    Linux then refuses a read lease, and others cannot tell.
+    """
     if not entry.path or not hasattr(fcntl, "F_SETLEASE"):
         return False
     descriptor = os.open(entry.path, os.O_RDONLY)

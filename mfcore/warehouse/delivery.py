@@ -75,12 +75,12 @@ class _Table:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The type of each, in PostgreSQL."""
+        """Map each column's quoted name to its type in PostgreSQL."""
         described = self.published.sql(f"DESCRIBE {self.name}").fetchall()
         return {quoted_name(name): TYPES.get(kind, kind) for name, kind, *_ in described}
 
     def comment(self) -> str | None:
-        """None if nothing has the table's name."""
+        """Return the table's comment, or None if nothing has the table's name."""
         query = "SELECT coalesce(obj_description(oid, 'pg_class'), '') FROM pg_class WHERE oid = to_regclass(%s)"
         row = self.server.execute(query, [self.target]).fetchone()
         return row[0] if row else None
@@ -95,7 +95,7 @@ class _Table:
             )
 
     def is_current(self, comment: str) -> bool:
-        """A forget removes rows but keeps the run's number, so the rows are counted too."""
+        """Say whether the table is up to date. A forget keeps the run's number, so the rows are counted too."""
         if self.comment() != comment:
             return False
         [(rows,)] = self.server.execute(f"SELECT count(*) FROM {self.target}").fetchall()

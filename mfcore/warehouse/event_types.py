@@ -15,7 +15,7 @@ MAX_TYPES = 255
 
 
 def type_names(connection: Connection) -> dict[int, str]:
-    """The name for each type_key that occurs, with -1 for null. Empty if no event has a type."""
+    """Return the name for each type_key that occurs, with -1 for null. There are none if no event has a type."""
     names = dict(connection.sql("SELECT key, id FROM type_keys").fetchall())
     if names and connection.sql("FROM keyed_events WHERE type_key IS NULL LIMIT 1").fetchall():
         names[-1] = UNTYPED
@@ -55,7 +55,7 @@ def _toml_key(name: str) -> str:
 
 
 def _shown_types(connection: Connection) -> dict[str, int]:
-    """The commonest types, with their counts. One that a single user has may be an id in the wrong column."""
+    """Return the commonest types, with their counts. One that a single user has may be an id in the wrong column."""
     query = f"""
         SELECT coalesce(id, '{UNTYPED}') AS name, count(*) AS count
         FROM keyed_events LEFT JOIN type_keys ON key = type_key WHERE NOT is_superseded GROUP BY name
@@ -65,7 +65,10 @@ def _shown_types(connection: Connection) -> dict[str, int]:
 
 
 def _check_names(setting: str, given: list[str], found: set[str], shown: list[str]) -> None:
-    """A type may be named before its first event, but not if it looks misspelt, or if none of those named occur."""
+    """Refuse a name that looks misspelt, or names of which none occurs.
+
+    Otherwise a type may precede its first event.
+    """
     if given and not found:
         raise InputError(f"{setting} is set, but no event has a type. Choose their column with --event-column.")
     unnamed = list(found - set(given))

@@ -104,7 +104,7 @@ def store_sources(
 def read_stored(
     connection: Connection, settings: SourceSettings, sharding: "Sharding | None" = None, load: Load = NO_LOAD
 ) -> Ingested:
-    """What the warehouse holds now, after this load."""
+    """Return what the warehouse holds now, after this load."""
     from mfcore.warehouse.ratings import dataset_digest, load_dataset
 
     with spilling(connection) if sharding else nullcontext():

@@ -15,7 +15,10 @@ IS_FORGOTTEN = f"""(
 
 
 def keys_of(connection: Connection, role: str, ids: pl.Series) -> pl.Series:
-    """The number that stands for each of these categorical ids. New ids get one, and forgotten users get null."""
+    """Return the number that stands for each of these categorical ids.
+
+    New ids get one, and forgotten users get null.
+    """
     if not ids.count():
         return ids.to_physical()
     known = pl.DataFrame(connection.sql(f"SELECT key, id FROM {role}_keys"))
@@ -52,7 +55,7 @@ def delete_users(connection: Connection, user_ids: list[str]) -> int:
 
 
 def is_not_forgotten(connection: Connection, user_ids: pl.Series) -> pl.Series:
-    """A mask of the ids that are still allowed."""
+    """Return a mask of the ids that are still allowed."""
     ids = user_ids.cast(pl.String).alias("id")
     barred = query_frame(connection, f"SELECT id FROM frame WHERE {IS_FORGOTTEN}", ids.unique().to_frame())
     return ~ids.is_in(barred["id"].implode()).fill_null(False)

@@ -34,7 +34,7 @@ class LedgerEntry:
 
     @property
     def options(self) -> dict:
-        """The settings that the source was read with."""
+        """Return the settings that the source was read with."""
         return json.loads(self.reading)
 
 
@@ -42,7 +42,7 @@ _COLUMNS = ", ".join(f'"{field.name}"' for field in fields(LedgerEntry))
 
 
 def read_ledger(connection: Connection) -> list[LedgerEntry]:
-    """All the entries, oldest first."""
+    """Return all the entries, oldest first."""
     return [LedgerEntry(*row) for row in connection.sql(f"SELECT {_COLUMNS} FROM sources ORDER BY load").fetchall()]
 
 
@@ -56,10 +56,10 @@ def write_ledger(connection: Connection, ledger: list[LedgerEntry]) -> None:
 
 
 def versions(ledger: list[LedgerEntry], name: str) -> list[LedgerEntry]:
-    """A source's entries, oldest first. Only an appended source has several."""
+    """Return a source's entries, oldest first. Only an appended source has several."""
     return sorted((entry for entry in ledger if entry.name == name), key=lambda entry: entry.load)
 
 
 def of_loads(entries: list[LedgerEntry]) -> str:
-    """An SQL condition for the events that came with these entries."""
+    """Return an SQL condition for the events that came with these entries."""
     return f"load IN ({', '.join(str(entry.load) for entry in entries)})" if entries else "false"

@@ -21,7 +21,7 @@ POINT_USERS, MOST_POINTS = 200, 24
 
 
 def latest_pools(published: Connection) -> list[Row]:
-    """For each list, how it has done lately."""
+    """Return how each list has done lately."""
     pools = []
     for rows in _histories(published):
         recent: list[Row] = []
@@ -36,7 +36,7 @@ def latest_pools(published: Connection) -> list[Row]:
 
 
 def trends(published: Connection) -> list[list[Row]]:
-    """For each list that has enough users for two of them, pools of consecutive rows, oldest first."""
+    """Return each list's consecutive rows in pools, oldest first, if it has enough users for two pools."""
     found = []
     for rows in _histories(published):
         enough = max(POINT_USERS, sum(row["users"] for row in rows) / MOST_POINTS)
@@ -55,7 +55,7 @@ def trends(published: Connection) -> list[list[Row]]:
 
 
 def with_live_quality(workspace: Workspace, runs: list[Row]) -> list[Row]:
-    """The history of runs, where the live one also has the latest pools."""
+    """Return the history of runs, where the live one also has the latest pools."""
     pools = []
     with suppress(MfrecError, duckdb.Error), workspace.read() as published:  # The history is needed most after damage.
         pools = latest_pools(published)
@@ -63,7 +63,7 @@ def with_live_quality(workspace: Workspace, runs: list[Row]) -> list[Row]:
 
 
 def _histories(published: Connection) -> list[list[Row]]:
-    """The rows of each list, oldest first. A list's sendings have a history of their own."""
+    """Return the rows of each list, oldest first. A list's sendings have a history of their own."""
     query = f"FROM live_quality WHERE is_current ORDER BY list <> '{MAIN}', list, sent, judged_in_run_id"
     rows = select(published, query)
     return [list(history) for _, history in groupby(rows, lambda row: (row["list"], row["sent"]))]

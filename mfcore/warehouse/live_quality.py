@@ -73,7 +73,7 @@ def remember_lists(connection: Connection, run_id: int, popular: InterestModel, 
 
 
 def published_lists(connection: Connection, published: Connection, users: Ids) -> Iterator[ServedList]:
-    """These users' rows of each published list."""
+    """Yield these users' rows of each published list."""
     run_id = run_id_of(published)
     for row in select(connection, f"SELECT {_SETUP_COLUMNS} FROM live_lists WHERE run_id = {run_id}"):
         setup = ListSetup(**row)
@@ -81,7 +81,7 @@ def published_lists(connection: Connection, published: Connection, users: Ids) -
 
 
 def sent_lists(connection: Connection, users: Ids) -> Iterator[ServedList]:
-    """These users' rows of each list's latest sending."""
+    """Yield these users' rows of each list's latest sending."""
     query = f"SELECT run_id, {_SETUP_COLUMNS} FROM live_lists SEMI JOIN ({_sendings()}) USING (run_id, list)"
     for row in select(connection, query):
         run_id = row.pop("run_id")
@@ -91,7 +91,7 @@ def sent_lists(connection: Connection, users: Ids) -> Iterator[ServedList]:
 
 
 def _sendings() -> str:
-    """A query for the run that each list was last sent from, if that was lately."""
+    """Return a query for the run that each list was last sent from, if that was lately."""
     return f"SELECT list, max(run_id) AS run_id FROM sent WHERE sent_at > '{now() - SENT_JUDGED_FOR}' GROUP BY list"
 
 
@@ -121,7 +121,7 @@ def judge(connection: Connection, run_id: int, served: ServedList, before: Datas
 
 
 def _popularity_then(connection: Connection, served: ServedList, before: Dataset) -> InterestModel:
-    """The popularity of the items that the list could choose from, as it was when the list was published."""
+    """Return the popularity of the items that the list could choose from, as it was when the list was published."""
     query = f"SELECT item_ids, users, recent_users, approval FROM live_lists WHERE run_id = {served.run_id}"
     stored = pl.DataFrame(connection.sql(f"{query} AND {served.setup.condition}"))
     item_ids, *arrays = (column[0] for column in stored)
@@ -132,7 +132,10 @@ def _popularity_then(connection: Connection, served: ServedList, before: Dataset
 
 
 def _best_floor(connection: Connection, served: ServedList, floors: dict[str, Quality]) -> str:
-    """The best floor over the whole history. Taking the best of each hour would credit the floors with their luck."""
+    """Return the best floor over the whole history.
+
+    Taking the best of each hour would credit the floors with their luck.
+    """
     rows = f"FROM live_quality WHERE {served.setup.condition} AND sent = {served.sent}"
     query = f"""
         SELECT name, sum(users * ndcg), sum(users)
@@ -147,7 +150,7 @@ def _best_floor(connection: Connection, served: ServedList, floors: dict[str, Qu
 
 
 def live_quality_table(connection: Connection, current: list[ListSetup]) -> pl.DataFrame:
-    """The history as it is published, after dropping what is too old."""
+    """Return the history as it is published, after dropping what is too old."""
     connection.execute(f"DELETE FROM live_quality WHERE judged_at < '{now() - KEPT}'")
     is_current = " OR ".join(setup.condition for setup in current)
     query = f"""

@@ -75,7 +75,7 @@ def _apply(connection: Connection, plan: LoadPlan) -> tuple[int, int, int]:
 
 
 def _times_of(connection: Connection, entries: list[LedgerEntry]) -> str:
-    """An SQL condition that the times of these entries' events meet."""
+    """Return an SQL condition that the times of these entries' events meet."""
     [(first, last)] = connection.sql(f"SELECT min(time), max(time) FROM {events_of(entries)}").fetchall()
     return "time IS NULL" + ("" if first is None else f" OR time BETWEEN {first} AND {last}")
 

@@ -20,7 +20,7 @@ _WAREHOUSE_TABLES, _PUBLISHED_TABLES = {"format", "keyed_events"}, {"run_info", 
 def check_ownership(workspace: Workspace) -> None:
     """Refuse a workspace in which a run would change something that mfrec did not make.
 
-    Take a turn first, or looking into the warehouse could lock a run out of it.
+    Hold `Workspace.turn` first, or looking into the warehouse could lock a run out of it.
     """
     if os.path.lexists(workspace.warehouse) and not _has_tables(workspace.warehouse, _WAREHOUSE_TABLES, workspace):
         refuse_to_replace([workspace.warehouse])
@@ -57,13 +57,13 @@ def refuse_to_replace(paths: list[Path]) -> NoReturn:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """The files in the folder that are named after a published table."""
+    """Return the files in the folder that are named after a published table."""
     tables = re.findall(r"^CREATE TABLE (\w+)", PUBLISHED_SCHEMA.read_text(), re.MULTILINE)
     return [file for table in tables if (file := folder / f"{table}.parquet").is_file()]
 
 
 def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
-    """Whether the database has these tables. One that is locked or damaged passes where mfrec has run before."""
+    """Return whether the database has these tables. One that is locked or damaged passes where mfrec has run before."""
     if not database.is_file():
         return False
     try:

@@ -28,7 +28,7 @@ class LoadPlan:
 
     @property
     def ledger(self) -> list[LedgerEntry]:
-        """What the `sources` table will hold."""
+        """Return what the `sources` table will hold."""
         return self.kept + [replace(source.entry, load=load) for load, source in self.added.items()]
 
     @property
@@ -65,12 +65,15 @@ def plan_load(connection: Connection, staged: StagedLoad, settings: SourceSettin
 
 
 def _has_content(source: StagedSource, plan: LoadPlan) -> bool:
-    """Whether a source has rows, or once had. One that has become empty is judged later, as a changed one."""
+    """Return whether a source has rows, or once had. One that has become empty is judged later, as a changed one."""
     return bool(source.entry.row_count or versions(plan.kept, source.entry.name))
 
 
 def _fingerprints(connection: Connection) -> dict[int, object]:
-    """For each load with events, a value that is equal where the events are. DuckDB's hashes are never stored."""
+    """Return a value for each load with events, which is equal where the events are.
+
+    DuckDB's hashes are never stored.
+    """
     events = events_of(None)
     counts = dict(connection.sql(f"SELECT load, count(*) FROM {events} GROUP BY load").fetchall())
     loads_of_count = Counter(counts.values())
@@ -87,7 +90,10 @@ def _drop_replaced(
     fingerprints: dict[int, object],
     settings: SourceSettings,
 ) -> tuple[int, StagedSource] | None:
-    """Drop the versions that a source replaces, and say under which load it is stored. None if it is unchanged."""
+    """Drop the versions that a source replaces.
+
+    Return it with the load to store it under, or None if it is unchanged.
+    """
     new, mode = source.entry, settings.changed_source
     if not (earlier := versions(plan.kept, new.name)):
         return new.load, source

@@ -132,14 +132,14 @@ class StagedFiles:
 
 
 def published_run_id(workspace: Workspace) -> int:
-    """The run that the published file is from, or 0 if it does not say."""
+    """Return the run that the published file is from, or 0 if it does not say."""
     with suppress(duckdb.Error, MfrecError), workspace.read() as published:
         return run_id_of(published)
     return 0
 
 
 def is_intact(workspace: Workspace, run_id: int) -> bool:
-    """Whether the published files are those of this run, to the byte."""
+    """Return whether the published files are those of this run, to the byte."""
     try:
         expected = json.loads(workspace.digests.read_text())
         found = _digests_of(workspace.published, workspace.parquet, workspace.report)
@@ -170,7 +170,7 @@ def _digests_of(database: Path, parquet: Path, report: Path) -> dict[str, str]:
 
 
 def _every_cell(rows: str) -> str:
-    """A query that fails if any part of the rows is damaged."""
+    """Return a query that fails if any part of the rows is damaged."""
     return f"SELECT max(hash(COLUMNS(*))) FROM {rows}"
 
 

@@ -75,7 +75,7 @@ def similar_items(connection: Connection, item_id: str) -> tuple[list[Row], str]
 
 
 def typical_users(connection: Connection, count: int) -> list[str]:
-    """Users from across the range of activity: the middle of each of `count` equal groups."""
+    """Return users from across the range of activity: the middle of each of `count` equal groups."""
     query = f"""
         SELECT user_id
         FROM (SELECT user_id, rating_count, ntile({count:d}) OVER (ORDER BY rating_count, user_id) AS part FROM users)

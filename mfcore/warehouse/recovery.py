@@ -20,7 +20,7 @@ def finish_last_run(workspace: Workspace) -> None:
 
 
 def read_history(workspace: Workspace) -> dict[str, Any]:
-    """`runs`, as `mfrec runs` shows them, and the `settings` that later runs carry on with."""
+    """Return `runs`, as `mfrec runs` shows them, and the `settings` that later runs carry on with."""
     workspace.require()
     if copy := copy_of_history(workspace):
         return copy
@@ -29,7 +29,7 @@ def read_history(workspace: Workspace) -> dict[str, Any]:
 
 
 def copy_of_history(workspace: Workspace) -> dict[str, Any] | None:
-    """The same without any repair. None if the copy is missing or damaged."""
+    """Return what `read_history` does, but repair nothing. Return None if the copy is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
         copy = json.loads(workspace.history_copy.read_text())
         if isinstance(copy, dict) and copy.keys() == {"runs", "settings"}:

@@ -19,7 +19,7 @@ MIN_PLAIN_OVERLAP = 10  # Fewer shared events may be chance.
 
 
 def events_of(entries: list[LedgerEntry] | None) -> str:
-    """A query in brackets for the events of these entries, or of all, whether stored or staged."""
+    """Return a query in brackets for the events of these entries, or of all, whether stored or staged."""
     both = f"SELECT load, {EVENT} FROM keyed_events UNION ALL SELECT load, {EVENT} FROM staged"
     return f"(FROM ({both}) WHERE {'true' if entries is None else of_loads(entries)})"
 
@@ -47,7 +47,7 @@ def mark_superseded(connection: Connection, ledger: list[LedgerEntry], times: st
 
 
 def _outranked_ratings(connection: Connection) -> str:
-    """A query for the rows that lose to another of their pair.
+    """Return a query for the rows that lose to another of their pair.
 
     A rating beats an unrated row. Then the later time wins, then the later load, then the higher rating.
     """
@@ -59,7 +59,7 @@ def _outranked_ratings(connection: Connection) -> str:
 
 
 def _repeated_events(connection: Connection, ledger: list[LedgerEntry], times: str) -> str:
-    """A query for the rows that repeat an event of another load.
+    """Return a query for the rows that repeat an event of another load.
 
     Equal lines in one source are separate events, so the load with the most of them counts, or else the latest.
     """
@@ -71,7 +71,7 @@ def _repeated_events(connection: Connection, ledger: list[LedgerEntry], times: s
 
 
 def _possible_repeats(connection: Connection, columns: str, scope: str) -> str:
-    """A query in brackets for the rows that may equal another in these columns. Usually they are few."""
+    """Return a query in brackets for the rows that may equal another in these columns. Usually they are few."""
     parts = count_rows(connection, f"keyed_events WHERE {scope}") // HASHES_AT_ONCE + 1
     connection.execute("CREATE OR REPLACE TEMP TABLE possible_repeats (hash UBIGINT)")
     for part in range(parts):

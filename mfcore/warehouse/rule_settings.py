@@ -79,7 +79,7 @@ class RuleSettings(ListRules):
         return self
 
     def rules_by_list(self) -> dict[str, ListRules]:
-        """All the rules of each list, the main one too. A list comes after those that it keeps apart from."""
+        """Return all the rules of each list, the main one too. A list comes after those that it keeps apart from."""
         top_level = {name: getattr(self, name) for name in ListRules.model_fields}
         rules = {MAIN: ListRules(**top_level)}
         for name, section in self.lists.items():
@@ -95,5 +95,5 @@ class RuleSettings(ListRules):
             raise ValueError(f"apart_from: it goes in a circle through {circle}. One list must choose first") from None
 
     def length_of(self, name: str, top_n: int) -> int:
-        """The length of one list, where `top_n` is that of the main list."""
+        """Return the length of one list, where `top_n` is that of the main list."""
         return top_n if name == MAIN else self.lists[name].top_n or top_n

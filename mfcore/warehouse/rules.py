@@ -38,7 +38,7 @@ def check_rule_files(settings: RuleSettings, encoding: str) -> None:
 def load_lists(
     connection: Connection, settings: RuleSettings, top_n: int, encoding: str, dataset: Dataset
 ) -> dict[str, ListPlan]:
-    """The plan of every list, in the order in which they are made."""
+    """Return the plan of every list, in the order in which they are made."""
     dataset = dataset.with_whole_catalogue()
     plans = {}
     for name, given in settings.rules_by_list().items():
@@ -81,7 +81,7 @@ def load_rules(connection: Connection, settings: ListRules, encoding: str, datas
 def notes_on_ineffective_rules(
     settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset
 ) -> list[str]:
-    """A note for each file whose ids match no item, as they may be spelt another way, and for each empty list."""
+    """Return a note for each file whose ids match no item, as they may be misspelt, and for each empty list."""
     notes = []
     for name, given in settings.rules_by_list().items():
         rules, matches = plans[name].rules, {}
@@ -96,7 +96,7 @@ def notes_on_ineffective_rules(
 
 
 def lists_digest(plans: dict[str, ListPlan]) -> str:
-    """A digest of the plans from `load_lists`, without the catalogue, which has its own."""
+    """Return a digest of the plans from `load_lists`, without the catalogue, which has its own."""
     digest = hashlib.sha256()
     for name, plan in plans.items():
         values = [getattr(plan.rules, field.name) for field in fields(Rules) if field.name != "catalogue"]

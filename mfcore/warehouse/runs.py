@@ -45,7 +45,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The figures that people are shown."""
+        """Return the figures that people are shown."""
         return asdict(self.data) | self.scores
 
     def to_row(self) -> Row:
@@ -74,7 +74,7 @@ def kept_models(connection: Connection) -> list[int]:
 
 
 class History:
-    """Needs the workspace's turn."""
+    """The runs that the warehouse records. Whoever uses this must hold the lock of `Workspace.turn`."""
 
     def __init__(self, workspace: Workspace, connection: Connection) -> None:
         self.workspace, self.connection = workspace, connection
@@ -87,7 +87,7 @@ class History:
         return next((run for run in self.runs if run.run_id == run_id), None)
 
     def _published(self) -> list[Run]:
-        """Latest first."""
+        """Return the runs that published, the latest first."""
         return [run for run in reversed(self.runs) if run.status == "published"]
 
     def live(self) -> Run | None:
@@ -98,15 +98,15 @@ class History:
         return live and self.get(live.model_run_id)
 
     def last_training(self) -> Run | None:
-        """After a rollback, this is not the live one."""
+        """Return the last training that published. After a rollback, this is not the live one."""
         return next((run for run in self._published() if run.kind == "train"), None)
 
     def reference(self) -> Run | None:
-        """What the audit compares with: the last training, unless a later publish was forced past it."""
+        """Return the run that the audit compares with: the last training, unless a later publish was forced past it."""
         return next((run for run in self._published() if run.kind == "train" or run.was_forced), None)
 
     def open_refusals(self) -> list[Run]:
-        """The trainings that were refused since the reference."""
+        """Return the trainings that were refused since the reference."""
         since = reference.run_id if (reference := self.reference()) else 0
         return [run for run in self.runs if (run.kind, run.status) == ("train", "refused") and run.run_id > since]
 
@@ -114,11 +114,11 @@ class History:
         return next((run for run in reversed(self.runs) if run.is_committed), None)
 
     def earlier_settings(self) -> dict[str, Any]:
-        """Those of the last run that went through, even if it found nothing to change."""
+        """Return the settings of the last run that went through, even if it found nothing to change."""
         return next((run.settings for run in reversed(self.runs) if run.is_committed and run.settings), {})
 
     def to_restore(self, run_id: int = 0) -> Run:
-        """The training whose model this run published. For 0, the kept one before the live model."""
+        """Return the training whose model this run published. Run 0 stands for the kept one before the live model."""
         kept, live = self._restorable(), self.live_training()
         if not run_id:
             run_id = max((earlier for earlier in kept if live and earlier < live.run_id), default=0)
@@ -130,7 +130,10 @@ class History:
         return training
 
     def _restorable(self) -> list[int]:
-        """A model of the sample does not count once there is real data."""
+        """Return the runs whose models can be restored.
+
+        A model of the sample does not count once there is real data.
+        """
         published = self._published()
         alike = {run.run_id for run in published if run.data.is_sample == published[0].data.is_sample}
         return [run_id for run_id in kept_models(self.connection) if run_id in alike]
@@ -147,13 +150,13 @@ class History:
         self.runs = list(by_id.values())
 
     def write_copy(self) -> None:
-        """For the commands that must not wait for the warehouse."""
+        """Write the history to a file, for the commands that must not wait for the warehouse."""
         draft = self.workspace.scratch / "runs.json"
         draft.write_text(json.dumps({"runs": self.overview(), "settings": self.earlier_settings()}, default=str))
         swap_in(draft, self.workspace.history_copy)
 
     def overview(self) -> list[Row]:
-        """What `mfrec runs` shows."""
+        """Return what `mfrec runs` shows."""
         kept, live = self._restorable(), self.live()
         return [
             {name: getattr(run, name) for name in ("run_id", "started_at", "kind", "status", "model_run_id", "seconds")}

@@ -16,7 +16,7 @@ KEPT_DAYS = 90
 
 
 def record_sent(workspace: Workspace, warehouse: Connection, name: str) -> dict[str, Any]:
-    """Record a list, as it is published now, and drop what no rule needs any more. Take a turn first."""
+    """Record a list, as it is published now, and drop what no rule needs any more. Hold `Workspace.turn` first."""
     with workspace.read() as published:
         check_list_name(published, name)
         entries = pl.DataFrame(published.sql(f"SELECT user_id, item_id, rank FROM {list_rows(name)}"))

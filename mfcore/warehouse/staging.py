@@ -80,7 +80,7 @@ def _folder_of(connection: Connection) -> Path:
 def _new_entry(
     source: Source, load: int, workspace: Path, earlier: list[LedgerEntry], settings: SourceSettings
 ) -> LedgerEntry:
-    """What can be known of a source without parsing it."""
+    """Return what can be known of a source without parsing it."""
     path = str(source.path) if source.path else None
     stamp, digest = source.stamp(), None
     if source.path and stamp:
@@ -99,7 +99,7 @@ def _new_entry(
 
 
 def _former_name(known: dict[str, list[LedgerEntry]], new: LedgerEntry, listed: set[str]) -> str | None:
-    """The name under which a file is stored, if it has since been renamed or moved together with the workspace."""
+    """Return the name under which a file is stored, if it has since been renamed, or moved with the workspace."""
     unlisted = [entry for name, entries in known.items() if name not in listed for entry in entries if entry.path]
     moved = [entry for entry in unlisted if entry.relative_name == new.relative_name]
     copies = [entry for entry in unlisted if new.file_digest and entry.file_digest == new.file_digest]

@@ -21,7 +21,7 @@ from mfcore.warehouse.workspace import Workspace
 
 
 class Transaction:
-    """Made by `transaction`. End it with `commit` or `abort`."""
+    """One run's changes, as begun by `transaction`. End it with `commit` or `abort`."""
 
     def __init__(self, history: History, kind: Kind) -> None:
         self.history, self.connection = history, history.connection
@@ -81,7 +81,7 @@ def transaction(history: History, kind: Kind) -> Iterator[Transaction]:
 
 
 def cause_of(error: Exception) -> str:
-    """What may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
+    """Return what may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
     if isinstance(error, MfrecError | OSError | duckdb.IOException):
         return str(error)
     return f"An unexpected {type(error).__name__}. The run's own output has the details."
@@ -110,7 +110,7 @@ def settle(history: History) -> None:
 
 
 def finish_forgetting(workspace: Workspace) -> None:
-    """After `settle`: rewrite the warehouse if a forget is pending, so that the deleted bytes are gone."""
+    """Rewrite the warehouse if `settle` has left a forget pending, so that the deleted bytes are gone."""
     for staged in StagedFiles.left_over(workspace):
         fresh = workspace.scratch / "warehouse.duckdb"
         with workspace.open() as connection:
@@ -121,7 +121,7 @@ def finish_forgetting(workspace: Workspace) -> None:
 
 @contextmanager
 def open_history(workspace: Workspace, threads: int = 0) -> Iterator[History]:
-    """The warehouse, once all that an earlier command left undone has been done. Take a turn first."""
+    """Open the warehouse, and first finish all that an earlier command left undone. Hold `Workspace.turn` first."""
     check_ownership(workspace)
     if workspace.pending_folders():
         with workspace.open(threads) as connection:

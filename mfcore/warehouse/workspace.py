@@ -36,11 +36,11 @@ class Workspace:
             raise InputError(f"{self.folder} cannot be the workspace: {error.strerror}.") from None
 
     def parquet_folders(self) -> list[Path]:
-        """The live one and any before it, oldest first."""
+        """Return the live Parquet folder and any before it, oldest first."""
         return sorted(self.internal.glob("parquet-*"), key=lambda folder: folder.stat().st_mtime)
 
     def pending_folders(self) -> list[Path]:
-        """Those of the run that is at work, or of one that was cut off."""
+        """Return the folders of the run that is at work, or of one that was cut off."""
         return sorted(self.internal.glob("pending-*"))
 
     def has_published(self) -> bool:
@@ -78,7 +78,7 @@ class Workspace:
 
     @contextmanager
     def open(self, threads: int = 0) -> Iterator[Connection]:
-        """The warehouse, created or migrated as needed. Take a turn first."""
+        """Open the warehouse, creating or migrating it as needed. Hold `Workspace.turn` first."""
         if not self.warehouse.exists():
             # Built aside, so that a crash cannot leave a file that is half a database.
             with connect(self.scratch / "new.duckdb") as connection:
@@ -105,7 +105,7 @@ class Workspace:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """The published file. This never waits for a run, and never holds one up."""
+        """Open the published file. This never waits for a run, and never holds one up."""
         advice = "`mfrec update` publishes it again."
         if not self.published.exists() and self.has_published():
             raise DamageError(f"{self.published} is missing. {advice}")

@@ -14,7 +14,7 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
-    """The one place where errors become messages and exit statuses."""
+    """Run the command. This is the one place where errors become messages and exit statuses."""
     # Imports make most of a command's objects, and those all last. Searching them for garbage took half a second.
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

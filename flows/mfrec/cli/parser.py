@@ -21,7 +21,7 @@ COMMANDS = {
 
 
 class _Version(argparse.Action):
-    """Argparse's own action would look the version up for every command."""
+    """Looks the version up only when it is asked for. Argparse's own action would do so for every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
@@ -31,7 +31,7 @@ class _Version(argparse.Action):
 
 
 def make_parser(wanted: list[str]) -> argparse.ArgumentParser:
-    """Only the wanted commands get their options, as those need pydantic."""
+    """Build the parser. Only the wanted commands get their options, as those need pydantic."""
     top = argparse.ArgumentParser("mfrec", description="A batch recommender: ratings in, top-N tables out.")
     top.add_argument("--version", action=_Version, nargs=0, help="Show the version and exit.")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)

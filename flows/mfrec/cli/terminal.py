@@ -80,7 +80,7 @@ def show_table(rows: list[Row], title: str = "") -> None:
 
 
 def show_figures(rows: list[Row], title: str) -> None:
-    """A table that is too wide goes on below, under its first column again, as squeezing would hide whole columns."""
+    """Show a table. One that is too wide goes on below, as squeezing it would hide whole columns."""
     widths = {name: max(len(name), *(len(layout.cell(row[name])) for row in rows)) + COLUMN_GAP for name in rows[0]}
     first, *others = widths
     parts = [[first]]
@@ -103,7 +103,7 @@ def show_result(rows: list[Row]) -> None:
 
 
 def write_csv(columns: list[str], rows: list[tuple]) -> None:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Print CSV. Text that a spreadsheet would take for a formula gets an apostrophe before it."""
 
     def safe(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(value)

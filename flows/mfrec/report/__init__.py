@@ -28,7 +28,7 @@ def write_report(history: History, run: Run, database: Path, page: Path) -> None
         settings = json.loads(queries.select(tables, "SELECT settings FROM run_info")[0]["settings"])
         user_ids = queries.typical_users(tables, contents.SAMPLE_USERS)
         is_live = run.status == "published"  # What a refused run judged rests on events that were not kept.
-        # The middle user is the most typical, so a named list's example is theirs if they have one.
+        # The middle user is the most typical, so they are tried first for a named list's example.
         example_ids = user_ids[1:] + user_ids[:1]
         shown: Row = {
             "users": [contents.describe_user(history.connection, tables, user_id) for user_id in user_ids],
@@ -52,7 +52,7 @@ def backtest_page(result: Row) -> str:
 
 
 def _live_verdict(pools: list[Row]) -> verdict.Verdict | None:
-    """The verdict on the main list in use. There is none while only a few users show no clear gap."""
+    """Return the verdict on the main list in use. There is none while only a few users show no clear gap."""
     for pool in pools:
         is_telling = pool["standing"] in ("better", "worse") or pool["users"] >= live_pools.POINT_USERS
         if pool["list"] == MAIN and not pool["sent"] and is_telling:
@@ -61,7 +61,10 @@ def _live_verdict(pools: list[Row]) -> verdict.Verdict | None:
 
 
 def _validation(training: Run, changes: list[str]) -> Row:
-    """What the page shows of a training. Its lists' figures are left out once the lists' settings have changed."""
+    """Return what the page shows of a training.
+
+    Its lists' figures are left out once the lists' settings have changed.
+    """
     scores: Row = {"list_split": None, "drivers": []} | training.summary
     judged = [] if changes else [row for row in scores["list_quality"] if row.get("hit_rate") is not None]
     winner_and_floors = [row for row in judged if row["winner"] or row["model"] in FLOOR_NAMES]
@@ -76,7 +79,7 @@ def _validation(training: Run, changes: list[str]) -> Row:
 
 
 def _trends(history: History, training: Run, is_outdated: bool) -> dict[str, list[tuple[int, float]]]:
-    """Each figure over the trainings that measured it as this one did."""
+    """Return each figure over the trainings that measured it as this one did."""
 
     def test_setups(run: Run) -> dict[str, Any]:
         return {

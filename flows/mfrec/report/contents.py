@@ -12,7 +12,10 @@ SAMPLE_USERS, HISTORY_ITEMS, LIST_ITEMS = 3, 8, 5
 
 
 def describe_lists(tables: Connection, settings: Row, user_ids: list[str]) -> list[Row]:
-    """Each list's rules and reach. A named list's example is one of these users, so that the page names no others."""
+    """Describe each list's rules and reach.
+
+    A named list's example is one of these users, so that the page names no others.
+    """
     described = [{"name": MAIN, "rules": "", "example": None} | _reach(tables, MAIN)]
     for name, rules in settings.get("lists", {}).items():
         example = _example(tables, name, user_ids)
@@ -35,7 +38,7 @@ def _rules_text(rules: Row) -> str:
 
 
 def _reach(tables: Connection, name: str) -> Row:
-    """How many users and items one list's rows cover, and its most listed items."""
+    """Count the users and items that a list covers, and find its most listed items."""
     rows = queries.list_rows(name)
     [counts] = queries.select(
         tables,

@@ -25,7 +25,7 @@ NO_TELEMETRY = {
 
 
 def client_environment(api_url: str, home: Path) -> dict[str, str]:
-    """What points Prefect at a server of ours."""
+    """Return the environment variables that point Prefect at a server of ours."""
     return NO_TELEMETRY | {
         "PREFECT_API_URL": api_url,
         "PREFECT_HOME": str(home),
@@ -96,7 +96,7 @@ def announce(workspace: Workspace) -> Iterator[Path]:
 
 
 def served_at(workspace: Workspace) -> str:
-    """The API address of the workspace's running `mfrec serve`, or "" if there is none that all can use."""
+    """Return the API address of the workspace's running `mfrec serve`, or "" if there is none that all can use."""
     with suppress(OSError), (workspace.internal / ADDRESS_FILE).open() as file:
         if not try_lock(file.fileno(), shared=True):
             return file.read()

@@ -15,7 +15,7 @@ SHOWN_RUNS = 10
 
 
 def create_run_artifacts(run: Run, workspace: Workspace, runs: list[Row]) -> None:
-    """`runs` is the history, as `mfrec runs` gets it."""
+    """Publish the run's summary and learning curves. `runs` is the history, as `mfrec runs` gets it."""
     status = f"{run.status}, but not delivered" if run.delivery_error else run.status
     is_trained = "leaderboard" in run.scores
     opening = [escaped(without_flags(f"{run.note} {run.delivery_error}"))]

@@ -16,7 +16,7 @@ from mfrec.server import NO_TELEMETRY, client_environment, served_at
 
 
 def find_server(workspace: Workspace) -> str:
-    """The API address of the configured server, else of the workspace's `mfrec serve`. Empty if there is neither."""
+    """Return the API address of the configured server, else of the workspace's `mfrec serve`, else empty text."""
     return _configured_server() or served_at(workspace)
 
 

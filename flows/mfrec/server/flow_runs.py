@@ -39,7 +39,7 @@ def _folder(workspace: Workspace) -> Path:
 
 
 def is_overtaken() -> bool:
-    """Whether this is a scheduled run whose successor is due already, as after downtime."""
+    """Return whether this is a scheduled run whose successor is due already, as after downtime."""
     context = FlowRunContext.get()
     if not (context and (this := context.flow_run) and this.auto_scheduled and this.deployment_id):
         return False
@@ -56,7 +56,7 @@ def is_overtaken() -> bool:
 
 
 def is_cancelled() -> bool:
-    """Whether someone has asked for this flow run to stop."""
+    """Return whether someone has asked for this flow run to stop."""
     with get_client(sync_client=True) as client:
         state = client.read_flow_run(UUID(flow_run.id)).state
     return bool(state and (state.is_cancelling() or state.is_cancelled()))

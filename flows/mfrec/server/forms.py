@@ -59,7 +59,10 @@ RollbackForm = _form("RollbackForm", _RULES, "keep_seen = true")
 
 
 def read_form(form: dict[str, Any], kind: str, passed: dict[str, Any]) -> dict[str, Any]:
-    """The form's settings, over those `passed` to `mfrec serve`. One that this kind of run ignores is an error."""
+    """Return the form's settings, over those `passed` to `mfrec serve`.
+
+    One that this kind of run ignores is an error.
+    """
     given = dict(form)
     try:
         given = merged(tomllib.loads(given.pop("more", "")), given)
@@ -85,7 +88,7 @@ def _why_unused(name: str, value: Any, kind: str) -> str:
 
 
 def without_flags(text: str) -> str:
-    """A message for the UI, in which options of the command line go by the names of their settings."""
+    """Rewrite a message for the UI, so that options of the command line go by the names of their settings."""
 
     def as_setting(match: re.Match[str]) -> str:
         verb, name, rest = match["verb"] or "", match["flag"].replace("-", "_"), match["rest"] or ""

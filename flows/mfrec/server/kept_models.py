@@ -15,7 +15,7 @@ HEADING = "\n\nKept models:\n\n"
 
 
 def kept_model_rows(runs: list[Row]) -> list[Row]:
-    """The latest first. `runs` is the history, as `mfrec runs` gets it."""
+    """Return a row for each kept model, the latest first. `runs` is the history, as `mfrec runs` gets it."""
     live_model = next((run["model_run_id"] for run in runs if run["live"]), None)
     rows = [
         {
@@ -48,13 +48,13 @@ def _with_listing(text: str | None, listing: str) -> str:
 
 
 def _sentence(model: Row) -> str:
-    """A form shows its descriptions as one plain paragraph. Its lines can break only between these sentences."""
+    """Describe a model for a form, which shows one plain paragraph. Lines can break only between these sentences."""
     facts = [f"{name} {layout.cell(value)}" for name, value in model.items() if name != "run" and value is not None]
     return f"Run {model['run']}: {', '.join(facts)}.".replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def show_on_work_pools(config: str, runs: list[Row]) -> None:
-    """No `mfrec serve` keeps those deployments up to date. They are known by their settings file."""
+    """List the kept models on the work pools' deployments of this settings file, which no `mfrec serve` updates."""
     with get_client(sync_client=True) as client:
         rollbacks = filters.FlowFilter(name=filters.FlowFilterName(any_=["rollback"]))
         for deployment in client.read_deployments(flow_filter=rollbacks):

@@ -12,7 +12,10 @@ def drop_repeats() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """The flows log their own outcome. Only an error that mfrec did not expect keeps its traceback."""
+    """Say whether to keep a record.
+
+    The flows log their own outcome, and only an unexpected error keeps its traceback.
+    """
     error = record.exc_info[1] if record.exc_info else None
     if error and record.getMessage().startswith("Engine execution exited"):  # This record names no flow.
         return all(frame.f_globals.get("__name__") != "mfrec.flows" for frame, _ in walk_tb(error.__traceback__))

@@ -7,7 +7,7 @@ from mfrec.layout import Row
 
 
 def escaped(text: str) -> str:
-    """Text that Markdown shows as it is."""
+    """Escape text, so that Markdown shows it as it is."""
     return re.sub(r"[\\`*_\[\]<>|&!#~:@]", r"\\\g<0>", " ".join(text.splitlines()))
 
 

@@ -29,7 +29,7 @@ Callback = Callable[[dict[str, Any]], None]
 
 
 def serve(passed: dict[str, Any], config: str, port: int, on_ready: Callback, on_run: Callback) -> None:
-    """Until interrupted. `on_run` is told of each run of the deployments that ends."""
+    """Serve until interrupted. `on_run` is told of each run of the deployments that ends."""
     request = Request(passed, config)
     settings = request.settings
     as_given = settings.model_dump(mode="json", exclude_unset=True, include=set(passed)) | {"dir": settings.dir}

@@ -71,7 +71,7 @@ class Watcher:
         self._told, self._last_look = {run.id for run in ended}, now
 
     def _update_rollback_form(self, client: SyncPrefectClient) -> None:
-        """From the history's copy, so that runs which Prefect never saw count too."""
+        """List the kept models from the history's copy, so that runs which Prefect never saw count too."""
         if not self.workspace.history_copy.exists():
             return
         written = self.workspace.history_copy.stat().st_mtime_ns
