@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psycopg
 
-# Failures of PostgreSQL that pass: by SQLSTATE, and by their words where connecting gives no code.
-_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
-_PASSING_WORDS = (
+# Transient failures are told by their SQLSTATE, and by their words where connecting gives no code.
+_TRANSIENT_STATES = ("08", "40", "53300", "55P03", "57P")
+_TRANSIENT_WORDS = (
     *("Connection refused", "timeout expired", "the database system is", "too many", "connection slots"),
     *("server closed the connection", "terminating connection", "Connection reset", "Temporary failure"),
 )
@@ -17,7 +17,11 @@ _PASSING_WORDS = (
 
 @contextmanager
 def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell: str) -> Iterator["psycopg.Connection"]:
-    """`failure` makes the error from its cause and whether it may pass. `bad_cell` is the cause when a cell is."""
+    """Connect to PostgreSQL, and turn its errors into ours.
+
+    `failure` makes the error from its cause and from whether it is transient. `bad_cell` is given as the cause when a
+    cell is at fault.
+    """
     import psycopg
 
     try:
@@ -27,16 +31,18 @@ def connected(address: str, failure: Callable[[str, bool], Exception], bad_cell:
         state, cause = error.sqlstate or "", str(error).splitlines()[0]
         # The driver quotes pieces of an address that it cannot parse, and the password may be one of them.
         is_garbled = address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]
-        is_passing = state.startswith(_PASSING_STATES) if state else any(words in cause for words in _PASSING_WORDS)
+        is_transient = (
+            state.startswith(_TRANSIENT_STATES) if state else any(words in cause for words in _TRANSIENT_WORDS)
+        )
         if not state and (is_garbled or not isinstance(error, psycopg.OperationalError)):
             cause = "the address is not valid. Percent-encode the password, or give it in PGPASSWORD."
         elif "no password supplied" in cause:
             cause = "it needs a password, and mfrec stores none. Put it in the settings file, or in PGPASSWORD."
-        raise failure(bad_cell if state.startswith("22") else cause, is_passing) from None
+        raise failure(bad_cell if state.startswith("22") else cause, is_transient) from None
 
 
 def limit_lock_waits(connection: "psycopg.Connection", seconds: float) -> None:
-    """A limit that the user has set stays."""
+    """Limit how long a statement waits for a lock, unless the user has set a limit."""
     connection.execute(
         "SELECT set_config('lock_timeout', %s, false) WHERE current_setting('lock_timeout') = '0'", [f"{seconds}s"]
     )

@@ -1,7 +1,7 @@
 """DuckDB for the sources and the warehouse alike: connections, frames as tables, and users' text as SQL."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ _SIGNS_OF_DAMAGE = ("not a valid DuckDB database", "Could not read enough bytes"
 def connect(
     path: str | Path = ":memory:", threads: int = 0, read_only: bool = False, storage_version: str = ""
 ) -> Connection:
-    """A quiet connection in UTC that never goes to the network for an extension."""
+    """Open a quiet connection in UTC that never goes to the network for an extension."""
     version = {"storage_compatibility_version": storage_version} if storage_version else {}
     connection = duckdb.connect(str(path), read_only, {"autoinstall_known_extensions": False, **version})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
@@ -53,13 +53,27 @@ def is_damage(error: duckdb.Error) -> bool:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """DuckDB turns Ctrl-C or a cancel during a query into a RuntimeError. This turns it back."""
+    """Raise KeyboardInterrupt for Ctrl-C or a cancel during a query, which DuckDB turns into a RuntimeError."""
     try:
         yield
     except RuntimeError as error:
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
+
+
+@contextmanager
+def spilling(connection: Connection) -> Iterator[None]:
+    """Make queries over all the events use the disk, where DuckDB would otherwise fill most of the memory first."""
+    query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+    [(threads, usual_bytes)] = connection.sql(query).fetchall()
+    enough_bytes = (512 + 256 * threads) * 10**6
+    connection.execute(f"SET memory_limit = '{min(enough_bytes, usual_bytes)}B'")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # A database that has failed takes no more statements.
+            connection.execute(f"SET memory_limit = '{usual_bytes}B'")
 
 
 def count_rows(connection: Connection, rows: str) -> int:

@@ -15,16 +15,16 @@ from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import ListPlan
 from mfcore.ranking.tables import listed_data
 from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_lists, sample_ratings
+from mfcore.warehouse.files import swap_in
 from mfcore.warehouse.ratings import seen_events_sql
 from mfcore.warehouse.runs import Run
-from mfcore.warehouse.workspace import swap_in
 from mfrec.inputs import Inputs
 from mfrec.report import write_report
 from mfrec.session import Session
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AuditResult:
     faults: list[str]  # The tables or the model are wrong.
     doubts: list[str]  # The data or the scores look wrong.
     is_first: bool  # With no lists to keep, doubtful ones are better than none.
@@ -44,14 +44,16 @@ class Verdict:
 
     @property
     def remark(self) -> str:
-        """What is worth saying beside a publish."""
+        """Return what the note of a publish says of the findings, or empty text."""
+        if not self.findings:
+            return ""
         why = "It was forced past the audit" if self.force else "It is the first, so it stands"
-        return self.findings and f" {why}: {self.findings}"
+        return f" {why}: {self.findings}"
 
 
 def audit(
     session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender, inputs: Inputs
-) -> Verdict:
+) -> AuditResult:
     """Check the staged tables, and compare with the last training, so that losses cannot creep in bit by bit."""
     connection = session.connection
     dataset = listed_data(inputs.dataset, inputs.lists)
@@ -66,21 +68,22 @@ def audit(
         reference = None
     doubts = audit_data(run.data, reference.data) if reference else []
     if run.kind == "train":
-        doubts += audit_training(run.scores, reference.scores if reference and reference.kind == "train" else {})
+        earlier_scores = reference.scores if reference and reference.kind == "train" else {}
+        doubts += audit_training(run.scores, earlier_scores)
     else:
+        # A forced update or rollback has accepted this model's fit already.
         is_accepted = reference and reference.kind != "train" and reference.model_run_id == training.run_id
         if trained.rating and recommender.rating and not is_accepted:
             doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
         doubts = doubts or _still_refused(session)
-    return Verdict(faults, doubts, is_first=reference is None, force=session.request.force)
+    return AuditResult(faults, doubts, is_first=reference is None, force=session.request.force)
 
 
 def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: str, plan: ListPlan) -> list[str]:
     connection, staged, rules = session.connection, session.transaction.staged.database, plan.rules
-    new = dataset.items.values.filter(new_items(replace(model, rules=rules), dataset)) if rules.new_slots else ()
-    faults = audit_tables(
-        connection, staged, rules, seen_events_sql(session.settings), plan.n, name, plan.apart_from, new
-    )
+    new_ids = dataset.items.values.filter(new_items(replace(model, rules=rules), dataset)) if rules.new_slots else ()
+    seen_query = seen_events_sql(session.settings)
+    faults = audit_tables(connection, staged, plan, seen_query=seen_query, name=name, new_items=new_ids)
     if rules.variety and not faults:
         taken = sample_lists(connection, staged, plan.apart_from).drop("rank")
         excluded = taken if rules.exclude is None else pl.concat([rules.exclude, taken])
@@ -91,7 +94,7 @@ def _audit_list(session: Session, model: Recommender, dataset: Dataset, name: st
 
 
 def _still_refused(session: Session) -> list[str]:
-    """An update has no validation, so it could let in what a training has refused."""
+    """Doubt an update that read the data of a refused training, as an update has no validation of its own."""
     refusals = [run for run in session.history.open_refusals() if run.new_sources]
     new_sources = new_source_digests(session.connection) if refusals else set()
     for refused in reversed(refusals):
@@ -100,11 +103,11 @@ def _still_refused(session: Session) -> list[str]:
     return []
 
 
-def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
+def refuse(session: Session, run: Run, result: AuditResult) -> NoReturn:
     """Keep nothing of the run but its line in the history and its report."""
     staged = session.transaction.staged
     note = (
-        f"The audit failed, so the live tables stay as they were and nothing was stored. {verdict.findings} "
+        f"The audit failed, so the live tables stay as they were and nothing was stored. {result.findings} "
         "Correct or remove the cause, or pass --force to publish anyway."
     )
     refused = replace(run, status="refused", note=note, new_sources=sorted(new_source_digests(session.connection)))
@@ -115,7 +118,7 @@ def refuse(session: Session, run: Run, verdict: Verdict) -> NoReturn:
 
 
 def check_model_suits(training: Run, run: Run) -> None:
-    """Not even force can put a model to data of another kind."""
+    """Refuse to put a model to data of another kind. Not even force overrules this."""
     if training.data.is_sample != run.data.is_sample:
         raise InputError(f"Run {training.run_id} was trained on the sample. Train with `mfrec run`.")
     if training.data.implicit != run.data.implicit:

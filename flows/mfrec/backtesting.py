@@ -1,5 +1,6 @@
 """`mfrec backtest`: would it have worked for us? It needs no Prefect, and changes nothing in the warehouse."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,11 +12,10 @@ from typing import Any
 
 from mfcore.backtest import Period, beside_best_floor, choose_periods, try_period
 from mfcore.data.timeline import DAY
-from mfcore.errors import InputError
 from mfcore.evaluation.comparison import Comparison
 from mfcore.threads import thread_budget
 from mfcore.warehouse.ingest import check_sources, ingest
-from mfcore.warehouse.ownership import check_new_folder
+from mfcore.warehouse.ownership import check_new_folder, refuse_to_replace
 from mfcore.warehouse.rules import load_rules
 from mfcore.warehouse.runs import History
 from mfcore.warehouse.transaction import open_history
@@ -29,8 +29,8 @@ PAGE_MARK = b"<title>mfrec backtest<"
 
 
 def run_backtest(request: Request, dates: int, days: float, display: Display | None = None) -> dict[str, Any]:
-    """Returns what `--json` prints."""
-    workspace, steps = Workspace(request.options.dir), Steps(display)
+    """Run the backtest, write its page, and return what `--json` prints."""
+    workspace, steps = request.workspace, Steps(display)
     page = workspace.folder / "backtest.html"
     check_new_folder(workspace)
     _check_page(page)
@@ -38,15 +38,15 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
     with thread_budget(request.options.threads) as budget:
         with _throwaway_history(workspace, budget.threads, steps) as history:
             settings = request.resolve(history.earlier_settings()).settings
-            loaded = steps.run("Ingest", partial(ingest, history.connection, settings, request.frames))
-            dataset = loaded.dataset.with_whole_catalogue()
+            ingested = steps.run("Ingest", partial(ingest, history.connection, settings, request.frames))
+            dataset = ingested.dataset.with_whole_catalogue()
             periods = choose_periods(dataset, dates, days)
             # A rule such as min_ratings must not know how an item went on to sell.
             rules = [
                 load_rules(history.connection, settings, settings.encoding, dataset.as_of(period.start))
                 for period in periods
             ]
-        for note in loaded.notes:
+        for note in ingested.notes:
             steps.say(note)
 
         trials = [
@@ -54,13 +54,13 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
             for period, its_rules in zip(periods, rules, strict=True)
         ]
 
-    comparisons, ratings = beside_best_floor(trials), loaded.dataset.ratings
+    comparisons, ratings = beside_best_floor(trials), ingested.dataset.ratings
     result: dict[str, Any] = {
         "ratings": len(ratings),
         "users": len(ratings.users),
         "items": len(ratings.items),
         "implicit": ratings.implicit,
-        "is_sample": loaded.is_sample,
+        "is_sample": ingested.is_sample,
         "top_n": settings.top_n,
         "days": float(f"{(periods[0].end - periods[0].start) / DAY:.4g}"),
         "dates": [
@@ -80,7 +80,7 @@ def run_backtest(request: Request, dates: int, days: float, display: Display | N
 
 @contextmanager
 def _throwaway_history(workspace: Workspace, threads: int, steps: Steps) -> Iterator[History]:
-    """The warehouse in a transaction that is undone, so that its events, rules and forgotten users count.
+    """Open the warehouse in a transaction that is undone, so that its events, rules and forgotten users count.
 
     Where there is none yet, a temporary one stands in.
     """
@@ -96,10 +96,9 @@ def _throwaway_history(workspace: Workspace, threads: int, steps: Steps) -> Iter
 
 
 def _check_page(page: Path) -> None:
-    if page.is_symlink() or (page.exists() and not (page.is_file() and PAGE_MARK in page.read_bytes()[:1000])):
-        raise InputError(
-            f"mfrec did not make {page}, and will not replace it. Move it, or choose another workspace with --dir."
-        )
+    is_ours = not page.is_symlink() and page.is_file() and PAGE_MARK in page.read_bytes()[:1000]
+    if os.path.lexists(page) and not is_ours:
+        refuse_to_replace([page])
 
 
 def _figures(comparison: Comparison) -> dict[str, Any]:
@@ -111,6 +110,6 @@ def _iso(seconds: float) -> str:
 
 
 def _label(period: Period) -> str:
-    """The start in UTC, with its time of day only where periods are shorter than a day."""
+    """Return the start in UTC, with its time of day only where periods are shorter than a day."""
     start = datetime.fromtimestamp(period.start, UTC)
     return f"{start:%Y-%m-%d}" if period.end - period.start >= DAY else f"{start:%Y-%m-%d %H:%M:%S}"

@@ -18,12 +18,11 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from mfcore.errors import MfrecError
 from mfcore.warehouse.recovery import copy_of_history
 from mfcore.warehouse.runs import Kind
-from mfcore.warehouse.workspace import Workspace
 from mfrec.alerts import Alerts
 from mfrec.request import Request
 from mfrec.running import perform, turn
-from mfrec.server.artifacts import show_run
-from mfrec.server.flow_runs import is_cancelled, is_overtaken, label, mark_killed_runs, sign_of_life
+from mfrec.server.artifacts import create_run_artifacts
+from mfrec.server.flow_runs import is_cancelled, is_overtaken, label_flow_run, mark_killed_runs, sign_of_life
 from mfrec.server.forms import SERVED, Form, RefreshForm, RollbackForm, UpdateForm, read_form, without_flags
 from mfrec.server.kept_models import show_on_work_pools
 from mfrec.server.logs import drop_repeats
@@ -54,7 +53,7 @@ def refresh(retrain: bool = False, force: bool = False, settings: RefreshForm = 
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("train", config, settings, force, retrain=retrain)
+    return _run("train", config, settings, force=force, retrain=retrain)
 
 
 @_flow
@@ -66,7 +65,7 @@ def update(force: bool = False, settings: UpdateForm = NOTHING, config: str = ""
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("update", config, settings, force)
+    return _run("update", config, settings, force=force)
 
 
 @_flow
@@ -79,7 +78,7 @@ def rollback(run: int = 0, force: bool = False, settings: RollbackForm = NOTHING
         settings: In place of the settings file's. A field that you leave empty changes nothing.
         config: The settings file, which is read anew for each run.
     """
-    return _run("rollback", config, settings, force, run=run)
+    return _run("rollback", config, settings, force=force, run=run)
 
 
 def run_here(request: Request, parameters: dict[str, Any], display: Display | None) -> dict[str, Any]:
@@ -93,7 +92,10 @@ def run_here(request: Request, parameters: dict[str, Any], display: Display | No
 
 
 def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: Any) -> Any:
-    """The flow's final state. An error whose message says it all is logged once, with no traceback."""
+    """Do the run, and return the flow's final state.
+
+    An error whose message says it all is logged once, with no traceback.
+    """
     drop_repeats()
     log = get_run_logger()
     try:
@@ -103,10 +105,12 @@ def _run(kind: Kind, config: str, form: Form | dict, force: bool, **parameters: 
         else:
             result = _run_unattended(kind, config, form, force, parameters)
     except (MfrecError, OSError) as error:
-        log.error("%s", cause := without_flags(str(error)))
+        cause = without_flags(str(error))
+        log.error("%s", cause)
         return Failed(message=cause, data=error)
     if result is None:
-        log.info("%s", reason := "A later run of this schedule is due, and will do the work.")
+        reason = "A later run of this schedule is due, and will do the work."
+        log.info("%s", reason)
         return Completed(name="Skipped", message=reason)
     outcome = result["note"] + (f" The winner is {result['winner']}." if result["kind"] == "train" else "")
     log.info("%s\nTables: %s\nReport: %s", outcome, result["published"], result["report"])
@@ -122,7 +126,7 @@ def _run_unattended(
     alerts = Alerts.of(given | passed, config, get_run_logger().warning, served.get("notify", []))
     try:
         with alerts.watching(kind):
-            request = Request(read_form(given, kind, passed), config, kind, force)
+            request = Request(read_form(given, kind, passed), config, kind, force=force)
             result = _take_turn(request, TaskSteps(None, is_unattended=True), parameters)
     except (TerminationSignal, KeyboardInterrupt):
         if is_cancelled():  # A cancel that lands in a query comes out as Ctrl-C, which Prefect takes for a crash.
@@ -135,10 +139,10 @@ def _run_unattended(
 
 
 def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -> dict[str, Any] | None:
-    """Do the work once the workspace is free. None if a later run of the same schedule is due by then."""
+    """Do the work once the workspace is free. Return None if a later run of the same schedule is due by then."""
     if is_overtaken():
         return None
-    workspace = Workspace(request.options.dir)
+    workspace = request.workspace
     check_workspace(request)
     workspace.create()
     mark_killed_runs(workspace)
@@ -147,7 +151,7 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
             return None
         session = None
         try:
-            with steps, open_session(workspace, request, steps) as session:
+            with steps, open_session(request, steps) as session:
                 return session.result(perform(session, **parameters))
         finally:
             if session:
@@ -156,9 +160,10 @@ def _take_turn(request: Request, steps: TaskSteps, parameters: dict[str, Any]) -
 
 
 def _show_outcome(session: Session) -> None:
-    run, history = session.history.get(session.transaction.run.run_id), copy_of_history(session.workspace)
+    run = session.history.get(session.transaction.run.run_id)
+    history = copy_of_history(session.workspace)
     if run and history and run.status != "interrupted":
-        label(run)
-        show_run(run, session.workspace, history["runs"])
+        label_flow_run(run)
+        create_run_artifacts(run, session.workspace, history["runs"])
         if run.status == "published" and session.request.config:
             show_on_work_pools(str(session.request.config), history["runs"])

@@ -60,7 +60,7 @@ def without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def leaderboard(summary: Row) -> list[Row]:
-    """Empty for data with no ratings, where the lists alone decide."""
+    """Return the leaderboard's rows. There are none for data with no ratings, where the lists alone decide."""
     rows = [
         {
             "model": _marked(row),
@@ -76,7 +76,7 @@ def leaderboard(summary: Row) -> list[Row]:
 
 
 def list_quality(summary: Row) -> list[Row]:
-    """The published order, then the floors, then each scorer on its own."""
+    """Return rows for the published order, then the floors, then each scorer on its own."""
     judged = [row for row in summary["list_quality"] if row["ndcg"] is not None]
     rows = [
         {
@@ -98,11 +98,13 @@ def list_quality(summary: Row) -> list[Row]:
 def _role(row: Row) -> str:
     if row["winner"]:
         return "published"
-    return "floor" if row["model"] in FLOOR_NAMES else "not chosen" if row["model"] == "ranker" else "scorer"
+    if row["model"] in FLOOR_NAMES:
+        return "floor"
+    return "not chosen" if row["model"] == "ranker" else "scorer"
 
 
 def comparison(row: Row) -> Row:
-    """The columns for lists beside their floor."""
+    """Return the columns that set lists beside their floor."""
     figures = Comparison.of_row(row)
     shown = {
         "hit rate": share(figures.hit_rate),
@@ -129,6 +131,15 @@ def live_quality(pools: list[Row]) -> list[Row]:
 def backtest(result: Row) -> list[Row]:
     rows = [{"as of": date["label"]} | comparison(date) for date in result["dates"]]
     return without_empty_columns([*rows, {"as of": "all dates"} | comparison(result["overall"])])
+
+
+def judged_dates(result: Row) -> list[Row]:
+    """Return the dates of a backtest that had enough users to be judged."""
+    return [date for date in result["dates"] if date["standing"] != "unknown"]
+
+
+def highest_hit_rate(dates: list[Row]) -> float:
+    return max((max(date["hit_rate"], date["floor_hit_rate"]) for date in dates), default=0)
 
 
 def user_list(rows: list[Row]) -> list[Row]:

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from mfcore.errors import InputError
 from mfcore.warehouse.rule_settings import RuleSettings
+from mfcore.warehouse.workspace import Workspace
 from mfrec.config import anchored, find_config, read_config
 from mfrec.options import AllOptions, RunOptions
 
@@ -60,7 +61,7 @@ class Resolved:
 
     @contextmanager
     def explaining_rules(self) -> Iterator[None]:
-        """A rule that fails may be one that was passed long ago, so its error says where each rule is from."""
+        """Add each rule's origin to an error in the block, as a rule that fails may have been passed long ago."""
         try:
             yield
         except InputError as error:
@@ -76,12 +77,14 @@ class Request:
         passed: dict[str, Any],
         config: str | Path = "",
         kind: "Kind" = "train",
+        *,
         force: bool = False,
         frames: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
         self.kind, self.force, self.frames = kind, force, frames
         self.config = find_config(config)
-        self._passed, self._file = anchored(passed, Path.cwd()), read_config(self.config)
+        self._passed = anchored(passed, Path.cwd())
+        self._file = read_config(self.config)
         self.options = _validated(RunOptions, merged(self._file, self._passed))
         if kind == "train" or not all(isinstance(value, dict) for value in self.options.sections.values()):
             _ = self.settings  # Raises now what is misspelt. Other runs find that out when they come to need a model.
@@ -91,20 +94,24 @@ class Request:
         return _with_sections(self.options)
 
     @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.options.dir)
+
+    @property
     def has_sources(self) -> bool:
         return bool(self.frames or self.options.sources)
 
     @property
     def may_start_again(self) -> bool:
-        """Whether a lost warehouse may be replaced by a new one."""
+        """Say whether a lost warehouse may be replaced by a new one."""
         return self.kind == "train" and self.force and self.has_sources
 
     def public(self) -> dict[str, Any]:
-        """What was passed, as plain data with no password."""
+        """Return what was passed, as plain data with no password."""
         return self.options.public(exclude_unset=True, include=set(self._passed))
 
     def resolve(self, earlier: dict[str, Any]) -> Resolved:
-        """What is passed now beats the file, which beats what was passed earlier, which beats the defaults.
+        """Merge the settings. What is passed now beats the file, then what was passed earlier, then the defaults.
 
         `earlier` is the record of the last run that went through. Every run carries on with its rules, and all but a
         training with its other settings too. Its file's settings count as passed if this run has no file.
@@ -113,10 +120,8 @@ class Request:
         def lasts(name: str) -> bool:
             return name in ALWAYS_INHERITED if self.kind == "train" else name not in NOT_INHERITED
 
-        was_passed, was_given = (
-            {name: value for name, value in earlier.get(part, {}).items() if lasts(name)}
-            for part in ("passed", "given")
-        )
+        was_passed = {name: value for name, value in earlier.get("passed", {}).items() if lasts(name)}
+        was_given = {name: value for name, value in earlier.get("given", {}).items() if lasts(name)}
         were_in_force = {name: value for name, value in was_passed.items() if was_given.get(name) == value}
         layers = {
             "from the settings file of an earlier run": {} if self.config else was_given,
@@ -133,7 +138,10 @@ class Request:
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """A trainer's section that both have is joined key by key. Any other setting is replaced whole."""
+    """Merge two layers of settings, joining key by key a trainer's section that both have.
+
+    Any other setting is replaced whole.
+    """
     sections = (under.keys() & over.keys()) - AllOptions.model_fields.keys()
     both = {name for name in sections if isinstance(under[name], dict) and isinstance(over[name], dict)}
     return under | over | {name: under[name] | over[name] for name in both}
@@ -162,7 +170,7 @@ def _validated(model: type[Model], given: dict[str, Any]) -> Model:
 
 
 def _locate(model: Any, location: tuple) -> tuple[list[str], list[str]]:
-    """The path to a setting, less the parts that name a union's members, and the settings that stand beside it."""
+    """Return the path to a setting, less the parts that name a union's members, and the settings beside it."""
     path, names = [], []
     for part in location:
         if get_origin(model) is dict:

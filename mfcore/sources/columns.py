@@ -7,10 +7,10 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.names import ITEM, USER, names_for_role, normalised
-from mfcore.sources.settings import SourceSettings
+from mfcore.sources.settings import COLUMN_ROLES, SourceSettings
 from mfcore.sources.table import HEAD_ROWS, Table
 from mfcore.sources.text import UNDECODED
-from mfcore.sources.times import as_times, is_no_time, latest_time
+from mfcore.sources.times import JULIAN_DAYS, as_times, is_no_time, latest_time
 from mfcore.sources.values import as_numbers, as_text
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -21,7 +21,6 @@ _NOT_NUMERIC_TIME = (
     "(id|no|nr|num|number|code|key|phone|zip|isbn|ean|upc|price|amount|total|size|bytes|revenue|budget)$"
 )
 _USUAL_EVENT_TYPES = "(?i)view|click|cart|purchase|^(buy|order|play|like)"
-_ROLES = "user", "item", "rating", "time", "event"
 Roles = dict[str, str | None]  # The column that has been found for each role.
 
 
@@ -48,11 +47,11 @@ def _legible(name: object) -> str:
 
 
 def _may_be_id(name: str) -> bool:
-    """Whether a column's name must stay out of messages. A table may have a column for each user."""
+    """Return whether a column's name must stay out of messages. A table may have a column for each user."""
     return bool(re.search(r"[\d@]", name))
 
 
-def refuse(table: Table, problem: str, advice: str) -> NoReturn:
+def refuse_table(table: Table, problem: str, advice: str) -> NoReturn:
     """Raise an InputError that also lists the table's columns."""
     names = table.rows.columns
     listed = ", ".join(
@@ -66,7 +65,7 @@ def refuse(table: Table, problem: str, advice: str) -> NoReturn:
 
 
 def find_column(table: Table, given: str, role: str, option: str) -> str | None:
-    """The column that was asked for, or else the one with a usual name."""
+    """Return the column that was asked for, or else the one with a usual name."""
     names = table.rows.columns
     if given in names:
         return given
@@ -74,30 +73,30 @@ def find_column(table: Table, given: str, role: str, option: str) -> str | None:
         return None
     if given.isdecimal() and 1 <= int(given) <= len(names):
         return names[int(given) - 1]
-    matches = (
-        [name for name in names if normalised(name) == normalised(given)] if given else names_for_role(names, role)
-    )
-    if given and not matches:
+    if not given:
+        return _single_match(table, names_for_role(names, role), role, option)
+    matches = [name for name in names if normalised(name) == normalised(given)]
+    if not matches:
         has_other_encoding = UNDECODED in "".join(names)
         advice = f"Give {option} a name, or a position from 1"
         if has_other_encoding:
             advice += ". Check the encoding too"
-        refuse(table, f"there is no column {given!r}", advice)
+        refuse_table(table, f"there is no column {given!r}", advice)
     return _single_match(table, matches, role, option)
 
 
 def _single_match(table: Table, matches: list[str], role: str, option: str) -> str | None:
-    """The one match, or None. Several are an error."""
+    """Return the one match, or None. Several are an error."""
     if len(matches) > 1:
         labels = [
             f"column {table.rows.columns.index(name) + 1}" if _may_be_id(name) else repr(name) for name in matches
         ]
-        refuse(table, f"{' and '.join(labels[:5])} could each be the {role}", f"Choose with {option}")
+        refuse_table(table, f"{' and '.join(labels[:5])} could each be the {role}", f"Choose with {option}")
     return matches[0] if matches else None
 
 
 def filled_columns(table: Table) -> list[str]:
-    """All but the unnamed columns that are empty, or that only number the rows below a header."""
+    """Return all columns but the unnamed ones that are empty, or that only number the rows below a header."""
     head = table.rows.head(HEAD_ROWS)
     names = [name for name in head.columns if not re.fullmatch(r"column\d+", name) or as_text(head[name]).count()]
     is_index = table.has_header and names[:1] in (["column1"], ["Unnamed: 0"]) and names[1:2] != ["column2"]
@@ -105,10 +104,10 @@ def filled_columns(table: Table) -> list[str]:
 
 
 def choose_columns(table: Table, settings: SourceSettings) -> Columns:
-    """Go by the options, then by names, then by what the cells hold, and last by position."""
+    """Choose each role's column by the options, then by names, then by what the cells hold, and last by position."""
     if len(filled_columns(table)) < 2:
-        refuse(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
-    given = {role: getattr(settings, f"{role}_column") for role in _ROLES}
+        refuse_table(table, "a user and an item column are needed", "If the fields were not split, pass --delimiter")
+    given = settings.given_columns
     found = _by_name(table, given, settings.is_implicit)
     if not given["time"]:
         found["time"] = found["time"] or _find_times(table, found)
@@ -121,14 +120,14 @@ def choose_columns(table: Table, settings: SourceSettings) -> Columns:
     found |= _ids_by_position(table, found, core)
     if not (found["rating"] or given["rating"]):
         found["rating"] = _value_by_position(table, found, core, settings.is_implicit)
-    user, item, value, time, event = (found[role] for role in _ROLES)
+    user, item, value, time, event = (found[role] for role in COLUMN_ROLES)
     columns = Columns(str(user), str(item), value, time, event, settings.is_implicit or not value)
     _check_choice(table, columns, settings)
     return columns
 
 
 def _by_name(table: Table, given: dict[str, str], implicit: bool) -> Roles:
-    """The columns that the options name, and for the other roles those with a usual name."""
+    """Return the columns that the options name, and for the other roles those with a usual name."""
     found: Roles = dict.fromkeys(given)
     for role, text in given.items():
         if text:
@@ -147,7 +146,7 @@ def _unassigned(table: Table, found: Roles) -> list[str]:
 
 
 def _find_times(table: Table, found: Roles) -> str | None:
-    """The one column that plainly holds the events' times, under any name."""
+    """Return the one column that plainly holds the events' times, under any name."""
     names = filled_columns(table)
     ids_by_position = [] if found["user"] and found["item"] else names[:2]
     matches = []
@@ -163,7 +162,7 @@ def _find_times(table: Table, found: Roles) -> str | None:
 
 
 def _find_event_types(table: Table, found: Roles) -> str | None:
-    """The column with a usual name for event types, if its cells are a few words or codes."""
+    """Return the column with a usual name for event types, if its cells are a few words or codes."""
     spare, head = _unassigned(table, found), table.rows.head(HEAD_ROWS)
     vague = [
         name
@@ -181,9 +180,12 @@ def _find_event_types(table: Table, found: Roles) -> str | None:
 
 def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
     """Take the first column as the user and the second as the item, where no name has settled them."""
-    is_plain = len(core) <= 3 and all(found[role] in (None, name) for role, name in zip(_ROLES, core, strict=False))
+    is_plain = len(core) <= 3 and all(
+        found[role] in (None, name) for role, name in zip(COLUMN_ROLES, core, strict=False)
+    )
     ids: Roles = {}
-    for role, name, own_words, other_words in zip(_ROLES, [*core, "", ""], (USER, ITEM), (ITEM, USER), strict=False):
+    first, second, *_ = *core, "", ""
+    for role, name, own_words, other_words in (("user", first, USER, ITEM), ("item", second, ITEM, USER)):
         if found[role]:
             continue
         names_other_role = re.search(other_words, normalised(name)) and not re.search(own_words, normalised(name))
@@ -191,11 +193,11 @@ def _ids_by_position(table: Table, found: Roles, core: list[str]) -> Roles:
         is_free = is_plain and name in _unassigned(table, found)
         if not is_free or is_other_id or _looks_like_dates(table.rows[name].head(HEAD_ROWS)):
             advice = "Choose with --user-column, --item-column and --rating-column"
-            refuse(table, f"it is not clear which column holds the {role}", advice)
+            refuse_table(table, f"it is not clear which column holds the {role}", advice)
         ids[role] = name
     if "item" in ids and len(core) == 2 and _looks_like_stars(table.rows[core[1]].head(HEAD_ROWS)):
         problem = "the second column seems to hold ratings and none the item, as with a file for each item"
-        refuse(table, problem, "Give every row its item. If those are the items, pass --item-column")
+        refuse_table(table, problem, "Give every row its item. If those are the items, pass --item-column")
     return ids
 
 
@@ -214,16 +216,16 @@ def _value_by_position(table: Table, found: Roles, core: list[str], implicit: bo
     if implicit and (table.has_header or len(core) <= 3):
         return None
     advice = "Choose with --rating-column, or pass --implicit if the rows are clicks, plays or purchases"
-    refuse(table, "it is not clear which column holds the rating", advice)
+    refuse_table(table, "it is not clear which column holds the rating", advice)
 
 
 def _check_choice(table: Table, columns: Columns, settings: SourceSettings) -> None:
     if len(set(columns.names)) < len(columns.names):
-        refuse(table, "one column was chosen for two roles", "Check the options that end in -column")
+        refuse_table(table, "one column was chosen for two roles", "Check the options that end in -column")
     if (settings.scale or settings.unrated) and not columns.value:
-        refuse(table, "--scale and --unrated need a column of ratings", "Choose one with --rating-column")
+        refuse_table(table, "--scale and --unrated need a column of ratings", "Choose one with --rating-column")
     if settings.date_format and not (columns.time or settings.where or settings.items):
-        refuse(table, "--date-format needs a column of times", "Choose one with --time-column")
+        refuse_table(table, "--date-format needs a column of times", "Choose one with --time-column")
 
 
 def _looks_like_stars(column: pl.Series) -> bool:
@@ -232,20 +234,20 @@ def _looks_like_stars(column: pl.Series) -> bool:
 
 
 def _looks_like_dates(column: pl.Series) -> bool:
-    """Whether most cells are dates. Sentences that mention a date do not count."""
+    """Return whether most cells are dates. Sentences that mention a date do not count."""
     text = as_text(column).filter(~is_no_time(column))
     return (text.str.contains(_DATE) & (text.str.len_chars() < 45)).sum() > len(text) / 2
 
 
 def _looks_like_times(column: pl.Series) -> bool:
-    """Whether the cells are dates, or numbers too large for a rating or a weight."""
+    """Return whether the cells are dates, or numbers too large for a rating or a weight."""
     numbers = as_numbers(column)
-    is_julian_day = numbers.is_between(2_435_000, 2_495_000)
+    is_julian_day = numbers.is_between(*JULIAN_DAYS)
     return ((numbers >= 19_000_000) | is_julian_day).sum() > numbers.count() / 2 or _looks_like_dates(column)
 
 
 def _are_recent_times(column: pl.Series) -> bool:
-    """Whether the cells are numbers that make times since 1995. Small ones need a name that speaks of time."""
+    """Return whether the cells are numbers that make times since 1995. Small ones need a name that speaks of time."""
     numbers = as_numbers(column).drop_nulls()
     if not (_looks_like_times(column) or re.search(r"(?i)date|time|[_ ](at|on)$", column.name)):
         return False

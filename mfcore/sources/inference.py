@@ -4,12 +4,15 @@ import polars as pl
 
 from mfcore.errors import InputError
 from mfcore.sources.settings import SourceSettings
-from mfcore.sources.times import as_times
+from mfcore.sources.times import DAY_MILLISECONDS, as_times
 from mfcore.sources.values import as_numbers, as_text, as_truths, is_blank
 
 
-def typed(column: pl.Series, settings: SourceSettings, lenient: bool = False) -> pl.Series:
-    """Text as booleans, numbers or times, where that loses nothing. `lenient` gives up the cells that do not fit."""
+def with_inferred_type(column: pl.Series, settings: SourceSettings, lenient: bool = False) -> pl.Series:
+    """Read text as booleans, numbers or times, where that loses nothing.
+
+    `lenient` gives up the cells that do not fit.
+    """
     if column.dtype not in (pl.String, pl.Null):
         return column.fill_nan(None) if column.dtype.is_float() else column
     text = as_text(column)
@@ -41,5 +44,5 @@ def typed(column: pl.Series, settings: SourceSettings, lenient: bool = False) ->
     if times.count() < needed:
         return text
     moments = times.cast(pl.Datetime("ms")).alias(column.name)
-    is_midnight = times % 86_400_000 == 0
+    is_midnight = times % DAY_MILLISECONDS == 0
     return moments.dt.date() if is_midnight.all() else moments

@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import filled_columns, find_column, refuse
-from mfcore.sources.find import one_source
-from mfcore.sources.inference import typed
+from mfcore.sources.columns import filled_columns, find_column, refuse_table
+from mfcore.sources.find import Source, one_source
+from mfcore.sources.inference import with_inferred_type
 from mfcore.sources.names import count_usual_names, names_for_role, normalised
 from mfcore.sources.readers import check_options, open_source, opens_quickly, read_table
 from mfcore.sources.settings import SourceSettings
@@ -27,15 +27,13 @@ class Catalogue:
 
 def check_items(settings: SourceSettings) -> None:
     """Raise what the first rows already show to be wrong."""
-    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
-    check_options([source], hints, table=settings.items_table)
+    source, hints = _items_source(settings)
     if opens_quickly(source, hints):
         _item_columns(open_source(source, hints).head, settings)
 
 
 def read_catalogue(settings: SourceSettings) -> Catalogue:
-    source, hints = one_source(settings.items, settings.items_table), _hints(settings)
-    check_options([source], hints, table=settings.items_table)
+    source, hints = _items_source(settings)
     return as_catalogue(read_table(source, hints), settings, is_file=bool(source.stamp()))
 
 
@@ -50,7 +48,7 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     for name in filled_columns(table):
         if name not in (id_column, title):
             is_doubtful = settings.decimal_mark == "auto" and has_doubtful_mark(rows[name], table.delimiter)
-            others[name] = as_text(rows[name]) if is_doubtful else typed(rows[name], settings)
+            others[name] = as_text(rows[name]) if is_doubtful else with_inferred_type(rows[name], settings)
     names = distinct_names(["item_id", "title", *others])
     items = pl.DataFrame(dict(zip(names, [ids, titles, *others.values()], strict=True)))
     # Of an id's rows the last counts, as in a list that grows by corrections.
@@ -58,13 +56,17 @@ def as_catalogue(table: Table, settings: SourceSettings, is_file: bool = False) 
     return Catalogue(items, table, id_column=id_column, title_column=title, is_file=is_file)
 
 
-def _hints(settings: SourceSettings) -> Hints:
+def _items_source(settings: SourceSettings) -> tuple[Source, Hints]:
+    """Find the items file, and refuse options that do not apply to it."""
+    source = one_source(settings.items, settings.items_table)
     columns = settings.items_id_column, settings.items_title_column
-    return Hints(settings.items_encoding, columns=columns, option_prefix="--items-")
+    hints = Hints(settings.items_encoding, columns=columns, option_prefix="--items-")
+    check_options([source], hints, table=settings.items_table)
+    return source, hints
 
 
 def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | None]:
-    """The id column and the title column."""
+    """Return the id column and the title column."""
     if table.rows.is_empty():
         raise InputError(f"The items file {table.name} has no rows.")
     names = filled_columns(table)
@@ -85,7 +87,7 @@ def _item_columns(table: Table, settings: SourceSettings) -> tuple[str, str | No
 
 
 def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> pl.DataFrame:
-    """The distinct rows of a rule file, as text. `roles` is ("item_id",) or ("user_id", "item_id")."""
+    """Return the distinct rows of a rule file, as text. `roles` is ("item_id",) or ("user_id", "item_id")."""
     table = read_table(one_source(path), Hints(encoding, is_id_list=len(roles) == 1))
     if table.rows.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(roles, pl.String))
@@ -97,7 +99,7 @@ def read_id_columns(path: str | Path, encoding: str, roles: tuple[str, ...]) -> 
         is_clear = len(names) == len(roles) or (len(roles) == 1 and normalised(names[0]) == "id")
         if not name and not (is_clear and spare):
             advice = f"Give it a header with {' and '.join(roles)}"
-            refuse(table, f"it is not clear which column holds the {role}", advice)
+            refuse_table(table, f"it is not clear which column holds the {role}", advice)
         ids[role] = as_ids(table.rows[name or spare.pop(0)])
     return pl.DataFrame(ids).drop_nulls().unique().sort(roles)
 

@@ -37,8 +37,7 @@ _FORMATS_OF_OPTION = {"query": ["database"], "table": ["database", "workbook"], 
 
 
 def hints_for(settings: SourceSettings) -> Hints:
-    roles = "user", "item", "rating", "time", "event"
-    return Hints(settings.encoding, settings.delimiter, [getattr(settings, f"{role}_column") for role in roles])
+    return Hints(settings.encoding, settings.delimiter, list(settings.given_columns.values()))
 
 
 def format_of(source: Source, hints: Hints) -> Format:
@@ -71,7 +70,7 @@ def check_options(sources: list[Source], hints: Hints, **given: str) -> None:
 
 
 def opens_quickly(source: Source, hints: Hints) -> bool:
-    """Whether the first rows can be had without reading much more."""
+    """Return whether the first rows can be had without reading much more."""
     is_large = bool(source.path and source.path.stat().st_size > 2**20)
     return not is_large or format_of(source, hints) not in ("workbook", "JSON")
 

@@ -22,23 +22,27 @@ _CLOCKS = [" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M
 _DAY_AND_MONTH = r"^(\d\d?)[/. -](\d\d?)[/. -](\d\d(?:\d\d)?)\b"
 _YEAR_10000 = 253_402_300_800_000
 _YEAR_1901 = -2_177_452_800_000
-_DAY = 86_400_000
-# Counts of days: the range that is taken for one, and the count on the first day of 1970.
-_DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (2_435_000, 2_495_000, 2_440_587.5)}
+DAY_MILLISECONDS = 86_400_000
+JULIAN_DAYS = 2_435_000, 2_495_000
+# For each way to count days, these are the range that is taken for it and its count on the first day of 1970.
+_DAY_COUNTS = {"spreadsheet": (20_000, 80_000, 25_569), "Julian": (*JULIAN_DAYS, 2_440_587.5)}
 
 
 def latest_time() -> int:
-    """The time after which events lie in the future. A day's grace allows for local times that were taken as UTC."""
-    return int(time.time() * 1000) + _DAY
+    """Return the time after which events lie in the future.
+
+    A day's grace allows for local times that were taken as UTC.
+    """
+    return int(time.time() * 1000) + DAY_MILLISECONDS
 
 
 def is_placeholder(times: pl.Series) -> pl.Series:
-    """Which times are such as 1900-01-01, which databases write for none."""
+    """Mark times such as 1900-01-01, which databases write for none."""
     return (times < _YEAR_1901).fill_null(False)
 
 
 def is_no_time(column: pl.Series) -> pl.Series:
-    """Which cells say that there is no time. The year 1 is the zero time of Go and .NET."""
+    """Mark the cells that say that there is no time. The year 1 is the zero time of Go and .NET."""
     return is_blank(column) | as_text(column).str.contains(r"^000[01]-|^\d\d?[/.]\d\d?[/.]0001\b|^-?infinity$")
 
 
@@ -69,9 +73,9 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
         if are_mostly_between(low, high):
             seconds = ((numbers - day_of_1970) * 86_400).round()
             return (seconds * 1000).cast(pl.Int64, strict=False)
-    for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
+    for digits, pattern in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
         if are_mostly_between(19 * 10 ** (digits - 2), 21 * 10 ** (digits - 2)):
-            times = _parse(numbers.cast(pl.Int64, strict=False).cast(pl.String), [layout])
+            times = _parse(numbers.cast(pl.Int64, strict=False).cast(pl.String), [pattern])
             if times.count() > 0.9 * numbers.count():
                 return times
     number = pl.first()  # Seconds, milliseconds, microseconds or nanoseconds: dates from 1973 on cannot be confused.
@@ -113,16 +117,16 @@ def _from_text(text: pl.Series, may_guess_order: bool) -> pl.Series:
     return times.fill_null(_parse(text, [date + clock for date in dates for clock in _CLOCKS]))
 
 
-def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
-    """Read each cell by the first layout that fits it."""
+def _parse(text: pl.Series, formats: list[str]) -> pl.Series:
+    """Read each cell by the first format that fits it."""
     times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-    for layout in layouts:
+    for pattern in formats:
         if not len(unread := (times.is_null() & text.is_not_null()).arg_true()):
             break
         try:
-            parsed = text.gather(unread).str.to_datetime(layout, time_unit="ms", strict=False)
+            parsed = text.gather(unread).str.to_datetime(pattern, time_unit="ms", strict=False)
         except pl.exceptions.PolarsError:
-            raise InputError(f"{layout!r} is not a date format. Give --date-format one such as %d/%m/%Y.") from None
-        has_short_year = parsed.dt.year() < 1000  # %Y also takes "24", which is for a layout with %y to read.
+            raise InputError(f"{pattern!r} is not a date format. Give --date-format one such as %d/%m/%Y.") from None
+        has_short_year = parsed.dt.year() < 1000  # %Y also takes "24", which is for a format with %y to read.
         times = times.scatter(unread, parsed.dt.epoch("ms").set(has_short_year, None))
     return times

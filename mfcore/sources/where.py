@@ -6,13 +6,13 @@ import duckdb
 import polars as pl
 
 from mfcore.errors import InputError
-from mfcore.sources.columns import Columns, refuse
-from mfcore.sources.inference import typed
+from mfcore.sources.columns import Columns, refuse_table
+from mfcore.sources.inference import with_inferred_type
 from mfcore.sources.scratch import query_scratch
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.times import is_no_time
-from mfcore.sources.values import as_numbers, as_text, id_text
+from mfcore.sources.values import as_numbers, as_text, id_text, without_point_zero
 
 # Digits may be meant as text (LIKE '5%') or as a number (> 0). The words around a column, here ¤, say which.
 _TEXT_FUNCTION = (
@@ -45,7 +45,7 @@ class Where:
         self.names = [name for name in head.rows.columns if "¤" in _marked(settings.where, name)]
 
     def keeps(self, table: Table) -> pl.Series:
-        """Which rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
+        """Mark the rows to keep. Broken rows stay, so that they are rejected and not just filtered."""
         if not self.settings.where.strip():
             return pl.Series([True])
         frame = pl.DataFrame([table.lines.alias("_line"), *(self._column(table, name) for name in self.names)])
@@ -73,34 +73,34 @@ class Where:
         except (duckdb.Error, pl.exceptions.PolarsError):
             cause = "a cell does not fit it"  # DuckDB's message would quote the cell.
         advice = "Put names with spaces or dashes in double quotes and text in single quotes, or use TRY_CAST"
-        refuse(self.head, f"--where cannot be applied ({cause})", advice)
+        refuse_table(self.head, f"--where cannot be applied ({cause})", advice)
 
 
 def _marked(condition: str, name: str) -> str:
-    """The condition in lower case, with ¤ wherever it names this column."""
+    """Return the condition in lower case, with ¤ wherever it names this column."""
     words = condition.lower().replace("¤", "").replace('""', '"')
     return re.sub(rf'"{re.escape(name.lower())}"|(?<!\w){re.escape(name.lower())}(?!\w)', "¤", words)
 
 
 def _typed_for_condition(column: pl.Series, settings: SourceSettings) -> pl.Series:
-    """The column in the type that the condition asks for. A cell that does not fit the type is null."""
+    """Return the column in the type that the condition asks for. A cell that does not fit the type is null."""
     words = _marked(settings.where, column.name)
     if column.dtype.is_nested():
         return column
     if re.search(_AS_TEXT, words):
         return as_text(column)
     if column.dtype != pl.String:
-        return typed(column, settings)
+        return with_inferred_type(column, settings)
     if re.search(_EQUALS_TEXT, words):
-        return as_text(column).str.replace(r"^(-?\d+)\.0$", "${1}")
+        return without_point_zero(as_text(column))
     if re.search(_AS_NUMBER, words) and (numbers := as_numbers(column, settings.decimal_mark)).count():
         whole = as_text(column).cast(pl.Int64, strict=False)  # As floats, long ids would lose digits.
         is_whole = whole.count() == numbers.count()
         return whole if is_whole else numbers
-    exact = typed(column, settings)
+    exact = with_inferred_type(column, settings)
     if exact.dtype != pl.String:
         return exact
-    most = typed(column, settings, lenient=True)
+    most = with_inferred_type(column, settings, lenient=True)
     if most.dtype.is_temporal() or (most.dtype == pl.Boolean and not re.search(r"¤\s+is\b", words)):
         return most
     return as_numbers(column) if re.search(_AS_NUMBER, words) else exact

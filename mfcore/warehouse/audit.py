@@ -7,10 +7,9 @@ from pathlib import Path
 import polars as pl
 
 from mfcore.ranking import MAIN
-from mfcore.ranking.rules import Rules
-from mfcore.sql import Connection, count_rows, query_frame, quoted_name, quoted_text
+from mfcore.ranking.rules import ListPlan, Rules
+from mfcore.sql import Connection, count_rows, query_frame, quoted_name, quoted_text, spilling
 from mfcore.warehouse.event_types import UNTYPED
-from mfcore.warehouse.workspace import spilling
 
 SAMPLED_RATINGS, SAMPLED_USERS = 20_000, 200
 # The shortest lists are compared with every allowed item, so many of them that the pairs stay within this.
@@ -50,17 +49,17 @@ _LISTED_KEYS = """(
 def audit_tables(
     warehouse: Connection,
     staged: Path,
-    rules: Rules,
-    seen_events: str,
-    n: int,
+    plan: ListPlan,
+    *,
+    seen_query: str,
     name: str = MAIN,
-    apart_from: Sequence[str] = (),
     new_items: Sequence[str] | pl.Series = (),
 ) -> list[str]:
-    """What is wrong with one list, with no user's id. The main list's audit takes in the tables that all share.
+    """Return the faults of one list. They name no user. The main list's audit also covers the shared tables.
 
-    The rules are from `load_rules`, and the query from `seen_events_sql`.
+    The plan is from `load_lists`, and `seen_query` is from `seen_events_sql`.
     """
+    rules = plan.rules
     no_pairs = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String})
     frames = {
         "allowed": rules.allow.to_frame("item_id"),
@@ -70,12 +69,12 @@ def audit_tables(
     }
     views = {
         "listed": _entries([name]),
-        "elsewhere": _entries(apart_from),
-        "seen": seen_events,
-        "members": _members(warehouse, rules),
+        "elsewhere": _entries(plan.apart_from),
+        "seen": seen_query,
+        "capped_groups": _capped_groups(warehouse, rules),
     }
     checks = _shared_checks() if name == MAIN else {}
-    checks |= _shape_checks("A user's list or the fallback", "listed") | _rule_checks(rules, n)
+    checks |= _shape_checks("A user's list or the fallback", "listed") | _rule_checks(rules, plan.n)
     with _attached(warehouse, staged), spilling(warehouse):
         for table, frame in frames.items():
             query_frame(warehouse, f"CREATE OR REPLACE TEMP TABLE {table} AS FROM frame", frame)
@@ -83,12 +82,12 @@ def audit_tables(
         common = ", ".join(f"{view} AS NOT MATERIALIZED ({query})" for view, query in views.items())
         counts = {fault: count_rows(warehouse, f"(WITH {common} FROM ({query}))") for fault, query in checks.items()}
     warehouse.execute("".join(f"DROP TABLE temp.{table};" for table in (*frames, "undone")))
-    where = "" if name == MAIN else f"In the list {name}: "
-    return [where + fault.format(count) for fault, count in counts.items() if count]
+    prefix = "" if name == MAIN else f"In the list {name}: "
+    return [prefix + fault.format(count) for fault, count in counts.items() if count]
 
 
 def sample_lists(warehouse: Connection, staged: Path, names: Sequence[str]) -> pl.DataFrame:
-    """The user_id, rank and item_id of these lists, for the same few users whichever they are."""
+    """Return the user_id, rank and item_id of these lists, for the same few users whichever they are."""
     users = f"SELECT user_id FROM staged.users ORDER BY hash(user_id) LIMIT {SAMPLED_USERS}"
     with _attached(warehouse, staged):
         return pl.DataFrame(
@@ -104,7 +103,7 @@ def _attached(warehouse: Connection, staged: Path) -> Iterator[None]:
 
 
 def new_source_digests(warehouse: Connection) -> set[str]:
-    """A digest of the events of each source that the open transaction has added or changed."""
+    """Return a digest of the events of each source that the open transaction has added or changed."""
     query = f"SELECT sum(hash(users.id, items.id, value, time))::VARCHAR FROM {_EVENTS_WITH_IDS} GROUP BY load"
     with warehouse.cursor() as outside:  # It sees only what was committed.
         committed = {digest for (digest,) in outside.sql(query).fetchall()}
@@ -112,7 +111,7 @@ def new_source_digests(warehouse: Connection) -> set[str]:
 
 
 def sample_ratings(warehouse: Connection) -> pl.DataFrame:
-    """The user_id, item_id and rating of some pairs, which are the same for the same data."""
+    """Return the user_id, item_id and rating of some pairs, which are the same for the same data."""
     one_in = count_rows(warehouse, "keyed_events") // SAMPLED_RATINGS + 1
     query = f"""
         SELECT users.id AS user_id, items.id AS item_id, value AS rating FROM {_EVENTS_WITH_IDS}
@@ -121,7 +120,7 @@ def sample_ratings(warehouse: Connection) -> pl.DataFrame:
 
 
 def _entries(names: Sequence[str]) -> str:
-    """A query for the entries of these lists. Their fallback stands among them as the list of the user ''."""
+    """Return a query for the entries of these lists. Their fallback stands among them as the list of the user ''."""
     return f"""
         SELECT user_id, rank, item_id, because_item_id FROM (
             SELECT '{MAIN}' AS list, * FROM staged.recommendations
@@ -131,8 +130,8 @@ def _entries(names: Sequence[str]) -> str:
         ) WHERE list IN ({", ".join(map(quoted_text, names)) or "NULL"})"""
 
 
-def _members(warehouse: Connection, rules: Rules) -> str:
-    """A query for each item's values in the columns of `max_per`, with their caps."""
+def _capped_groups(warehouse: Connection, rules: Rules) -> str:
+    """Return a query for each item's values in the columns of `max_per`, with their caps."""
     items = warehouse.table("items")
     parts = ["SELECT '' AS item_id, 0 AS capped_column, '' AS value, 0 AS cap"]
     for number, (name, cap) in enumerate(rules.max_per.items()):
@@ -143,7 +142,10 @@ def _members(warehouse: Connection, rules: Rules) -> str:
 
 
 def _shared_checks() -> dict[str, str]:
-    """The checks of the tables that all lists share. A check is a fault's text, and a query for the rows with it."""
+    """Return the checks of the tables that all lists share.
+
+    A check is a fault's text, and a query for the rows with it.
+    """
     checks = {
         f"{table} has factors or scores that are not finite.": f"FROM staged.{table} WHERE NOT isfinite({number})"
         for table, number in NUMBERS.items()
@@ -156,20 +158,20 @@ def _shared_checks() -> dict[str, str]:
 
 
 def _shape_checks(label: str, entries: str) -> dict[str, str]:
-    """The checks that hold for users' lists and for items' neighbours alike."""
+    """Return the checks that hold for users' lists and for items' neighbours alike."""
     return {
         f"{label} has repeated items, or ranks that are not 1, 2, 3 and so on.": f"""
             SELECT 1 FROM {entries} GROUP BY user_id
             HAVING list_sort(list(rank)) <> range(1, count(*) + 1) OR list_unique(list(item_id)) < count(*)""",
         f"{label} holds items that the rules bar.": f"FROM {entries} WHERE item_id NOT IN (FROM allowed)",
         f"{label} holds more items of one kind than max_per allows.": f"""
-            SELECT 1 FROM {entries} JOIN members USING (item_id)
+            SELECT 1 FROM {entries} JOIN capped_groups USING (item_id)
             GROUP BY user_id, capped_column, value, cap HAVING count(*) > cap""",
     }
 
 
 def _rule_checks(rules: Rules, n: int) -> dict[str, str]:
-    """The checks of the rules that depend on the user."""
+    """Return the checks of the rules that depend on the user."""
     barred = "(FROM seen WHERE false)" if rules.keep_seen else "seen"
     checks = {
         "Some reasons are blocked items.": "FROM listed WHERE because_item_id IN (FROM blocked)",
@@ -194,7 +196,7 @@ def _rule_checks(rules: Rules, n: int) -> dict[str, str]:
 
 
 def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
-    """A query for users whose list holds fewer than so many items of the pool, though another could have joined it."""
+    """Return a query for users with fewer than `wanted` items of the pool, though the rules allow another."""
     if rules.only_seen:
         limit = ""
         pairs = f"FROM ({_with_ids('seen', 'short')}) SEMI JOIN {pool} USING (item_id)"
@@ -216,7 +218,7 @@ def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
             GROUP BY user_id HAVING count(rank) < {wanted:d} {limit}
         ), full_groups AS (
             SELECT user_id, capped_column, value
-            FROM listed SEMI JOIN short USING (user_id) JOIN members USING (item_id)
+            FROM listed SEMI JOIN short USING (user_id) JOIN capped_groups USING (item_id)
             GROUP BY user_id, capped_column, value, cap HAVING count(*) >= cap
         )
         SELECT DISTINCT user_id FROM ({pairs})
@@ -224,11 +226,11 @@ def _needlessly_short(rules: Rules, pool: str, wanted: int) -> str:
         ANTI JOIN excluded USING (user_id, item_id)
         ANTI JOIN elsewhere USING (user_id, item_id)
         ANTI JOIN ({_with_ids(barred, "short")}) USING (user_id, item_id)
-        ANTI JOIN (FROM full_groups JOIN members USING (capped_column, value)) USING (user_id, item_id)"""
+        ANTI JOIN (FROM full_groups JOIN capped_groups USING (capped_column, value)) USING (user_id, item_id)"""
 
 
 def _with_ids(pairs: str, users: str = "") -> str:
-    """A query for the user_id and item_id of pairs of keys. If a table of users is named, only for those."""
+    """Return a query for the user_id and item_id of pairs of keys. If a table of users is named, only for those."""
     chosen = f"(FROM user_keys WHERE id IN (SELECT user_id FROM {users}))" if users else "user_keys"
     return f"""
         SELECT u.id AS user_id, i.id AS item_id

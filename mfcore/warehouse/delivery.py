@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mfcore.errors import BusyError, DeliveryError
 from mfcore.postgres import connected, limit_lock_waits
 from mfcore.sql import Connection, count_rows, quoted_name, quoted_text, table_names
+from mfcore.warehouse.queries import run_id_of
 from mfcore.warehouse.runs import History
 
 if TYPE_CHECKING:
@@ -37,8 +38,7 @@ def deliver(history: History, address: str) -> list[str]:
     [(workspace_id,)] = history.connection.sql("SELECT left(sha256('workspace' || salt), 12) FROM salt").fetchall()
     owner = f"{_MARK} {workspace_id}."
     with history.workspace.read() as published, connected(address, _failure, _BAD_CELL) as server:
-        [(run_id,)] = published.sql("SELECT run_id FROM run_info").fetchall()
-        comment = f"{owner} It holds run {run_id}."
+        comment = f"{owner} It holds run {run_id_of(published)}."
         limit_lock_waits(server, LOCK_WAIT_SECONDS)
         [(schema,)] = server.execute("SELECT current_schema()").fetchall()
         if schema is None:
@@ -58,8 +58,8 @@ def deliver(history: History, address: str) -> list[str]:
     return [table.name for table in stale]
 
 
-def _failure(cause: str, is_passing: bool) -> Exception:
-    return (BusyError if is_passing else DeliveryError)(cause)
+def _failure(cause: str, is_transient: bool) -> Exception:
+    return (BusyError if is_transient else DeliveryError)(cause)
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,12 @@ class _Table:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The type of each, in PostgreSQL."""
+        """Map each column's quoted name to its type in PostgreSQL."""
         described = self.published.sql(f"DESCRIBE {self.name}").fetchall()
         return {quoted_name(name): TYPES.get(kind, kind) for name, kind, *_ in described}
 
     def comment(self) -> str | None:
-        """None if nothing has the table's name."""
+        """Return the table's comment, or None if nothing has the table's name."""
         query = "SELECT coalesce(obj_description(oid, 'pg_class'), '') FROM pg_class WHERE oid = to_regclass(%s)"
         row = self.server.execute(query, [self.target]).fetchone()
         return row[0] if row else None
@@ -95,7 +95,7 @@ class _Table:
             )
 
     def is_current(self, comment: str) -> bool:
-        """A forget removes rows but keeps the run's number, so the rows are counted too."""
+        """Say whether the table is up to date. A forget keeps the run's number, so the rows are counted too."""
         if self.comment() != comment:
             return False
         [(rows,)] = self.server.execute(f"SELECT count(*) FROM {self.target}").fetchall()

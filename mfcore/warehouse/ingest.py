@@ -14,13 +14,12 @@ from mfcore.sources.readers import check_options, hints_for, open_source, opens_
 from mfcore.sources.settings import SourceSettings
 from mfcore.sources.table import Table
 from mfcore.sources.where import Where
-from mfcore.sql import Connection, count_rows
+from mfcore.sql import Connection, count_rows, spilling
 from mfcore.threads import Progress
 from mfcore.warehouse.event_types import store_weights
 from mfcore.warehouse.items import clear_items, items_digest, store_items
 from mfcore.warehouse.ledger import SAMPLE, read_ledger, versions
 from mfcore.warehouse.loading import Load, load_sources
-from mfcore.warehouse.workspace import spilling
 
 if TYPE_CHECKING:  # These load Numba, which storing the sources does not need.
     from mfcore.data.dataset import Dataset
@@ -31,7 +30,7 @@ NO_LOAD = Load([], added=0, removed=0, rejected=0, filtered=0)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Ingested:
     dataset: "Dataset"
     is_sample: bool
     ratings_key: str
@@ -46,7 +45,8 @@ class Loaded:
 def check_sources(settings: SourceSettings) -> None:
     """Raise what the first rows of a few sources already show to be wrong."""
     sources, hints = _sources_of(settings), hints_for(settings)
-    for source in sources[:2] + sources[2:][-1:]:
+    first_two, others = sources[:2], sources[2:]
+    for source in first_two + others[-1:]:
         if not opens_quickly(source, hints):
             continue
         head = open_source(source, hints).head
@@ -64,9 +64,10 @@ def ingest(
     frames: Mapping[str, Any] = MappingProxyType({}),
     progress: Progress = lambda share: None,
     sharding: "Sharding | None" = None,
-) -> Loaded:
+) -> Ingested:
     """Store the sources and frames, and read all that is then stored. The caller owns the transaction."""
-    return stored(connection, settings, sharding, store_sources(connection, settings, frames, progress))
+    load = store_sources(connection, settings, frames, progress)
+    return read_stored(connection, settings, sharding, load)
 
 
 def store_sources(
@@ -85,7 +86,8 @@ def store_sources(
             from mfcore.data.sample import sample
 
             ratings, titles = sample()
-            sources, catalogue = [Source(SAMPLE, frame=ratings)], as_catalogue(Table.of(SAMPLE, titles), settings)
+            sources = [Source(SAMPLE, frame=ratings)]
+            catalogue = as_catalogue(Table.of(SAMPLE, titles), settings)
     with spilling(connection):
         if sources and not has_real_data:
             clear_items(connection)
@@ -99,16 +101,16 @@ def store_sources(
     return replace(load, notes=notes)
 
 
-def stored(
+def read_stored(
     connection: Connection, settings: SourceSettings, sharding: "Sharding | None" = None, load: Load = NO_LOAD
-) -> Loaded:
-    """What the warehouse holds now, after this load."""
+) -> Ingested:
+    """Return what the warehouse holds now, after this load."""
     from mfcore.warehouse.ratings import dataset_digest, load_dataset
 
     with spilling(connection) if sharding else nullcontext():
         dataset = load_dataset(connection, settings, sharding)
     is_sample = bool(connection.execute("FROM sources WHERE name = ?", [SAMPLE]).fetchall())
-    return Loaded(dataset, is_sample, dataset_digest(dataset), items_digest(connection), **asdict(load))
+    return Ingested(dataset, is_sample, dataset_digest(dataset), items_digest(connection), **asdict(load))
 
 
 def _sources_of(settings: SourceSettings) -> list[Source]:

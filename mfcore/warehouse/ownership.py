@@ -20,10 +20,10 @@ _WAREHOUSE_TABLES, _PUBLISHED_TABLES = {"format", "keyed_events"}, {"run_info", 
 def check_ownership(workspace: Workspace) -> None:
     """Refuse a workspace in which a run would change something that mfrec did not make.
 
-    Take a turn first, or looking into the warehouse could lock a run out of it.
+    Hold `Workspace.turn` first, or looking into the warehouse could lock a run out of it.
     """
     if os.path.lexists(workspace.warehouse) and not _has_tables(workspace.warehouse, _WAREHOUSE_TABLES, workspace):
-        _refuse([workspace.warehouse])
+        refuse_to_replace([workspace.warehouse])
     check_outputs(workspace)
 
 
@@ -46,10 +46,10 @@ def check_outputs(workspace: Workspace) -> None:
         # A hidden file, such as a file manager leaves, is no reason to stop. It is never removed either.
         foreign += [path for path in workspace.parquet.glob("[!.]*") if path not in ours]
     if foreign:
-        _refuse(foreign)
+        refuse_to_replace(foreign)
 
 
-def _refuse(paths: list[Path]) -> NoReturn:
+def refuse_to_replace(paths: list[Path]) -> NoReturn:
     raise InputError(
         f"mfrec did not make {' or '.join(map(str, paths))}, and will not replace it. "
         "Move it, or choose another workspace with --dir."
@@ -57,13 +57,13 @@ def _refuse(paths: list[Path]) -> NoReturn:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """The files in the folder that are named after a published table."""
+    """Return the files in the folder that are named after a published table."""
     tables = re.findall(r"^CREATE TABLE (\w+)", PUBLISHED_SCHEMA.read_text(), re.MULTILINE)
     return [file for table in tables if (file := folder / f"{table}.parquet").is_file()]
 
 
 def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
-    """Whether the database has these tables. One that is locked or damaged passes where mfrec has run before."""
+    """Return whether the database has these tables. One that is locked or damaged passes where mfrec has run before."""
     if not database.is_file():
         return False
     try:
@@ -71,7 +71,7 @@ def _has_tables(database: Path, tables: set[str], workspace: Workspace) -> bool:
             return tables <= set(table_names(connection))
     except duckdb.Error as error:
         if is_in_use(error) or is_damage(error):
-            return workspace.history.exists() or bool(workspace.parquet_folders())
+            return workspace.history_copy.exists() or bool(workspace.parquet_folders())
         raise
 
 
@@ -79,7 +79,7 @@ def _is_our_parquet(path: Path, workspace: Workspace) -> bool:
     if path.is_symlink():
         return path.resolve().parent == workspace.internal.resolve()
     # Copying a workspace can turn the link into a folder. The user's own export of our tables stands alone.
-    return (path / "run_info.parquet").exists() and (workspace.history.exists() or workspace.published.exists())
+    return (path / "run_info.parquet").exists() and (workspace.history_copy.exists() or workspace.published.exists())
 
 
 def _is_our_report(path: Path, workspace: Workspace) -> bool:

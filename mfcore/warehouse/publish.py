@@ -1,7 +1,6 @@
 """Writing the published files aside, and making them live."""
 
 import glob
-import hashlib
 import json
 import re
 from contextlib import suppress
@@ -15,22 +14,24 @@ import polars as pl
 
 from mfcore.errors import MfrecError
 from mfcore.sql import Connection, attached, connect, query_frame, quoted_name, quoted_text, table_names
+from mfcore.warehouse.files import file_digest, fsync, remove, rewrite, swap_in, wal_of
 from mfcore.warehouse.ownership import PUBLISHED_SCHEMA, parquet_files
-from mfcore.warehouse.workspace import Workspace, flush, log_of, remove, rewrite, swap_in
+from mfcore.warehouse.queries import run_id_of
+from mfcore.warehouse.workspace import Workspace
 
 # The oldest format whose readers refuse a stray write-ahead log rather than replay it into the wrong file.
 STORAGE_VERSION = "v1.4.0"
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFiles:
     """A run's files before they go live. Their folder outlasts a crash, so that the next command can finish the job."""
 
     workspace: Workspace
     run_id: int
 
     @classmethod
-    def left_over(cls, workspace: Workspace) -> list["Staged"]:
+    def left_over(cls, workspace: Workspace) -> list["StagedFiles"]:
         return [cls(workspace, int(folder.name.removeprefix("pending-"))) for folder in workspace.pending_folders()]
 
     @property
@@ -96,10 +97,10 @@ class Staged:
             self.database.chmod(0o444)
             self._digests.write_text(json.dumps(_digests_of(self.database, self.parquet, self.report)))
             for path in self.folder.rglob("*"):
-                flush(path)
+                fsync(path)
             self._link.symlink_to(Path(self.workspace.internal.name, f"parquet-{uuid4().hex}"))
-        flush(self.folder)
-        flush(self.workspace.internal)
+        fsync(self.folder)
+        fsync(self.workspace.internal)
 
     def promote(self, keep_previous: bool = True) -> None:
         """Make the files live. It is safe to repeat.
@@ -109,11 +110,11 @@ class Staged:
         workspace = self.workspace
         if self.parquet.exists():
             self.parquet.rename(workspace.folder / self._link.readlink())
-            flush(workspace.internal)
+            fsync(workspace.internal)
         if self.database.exists():
-            log_of(workspace.published).unlink(missing_ok=True)
+            wal_of(workspace.published).unlink(missing_ok=True)
             swap_in(self.database, workspace.published)
-            log_of(workspace.published).unlink(missing_ok=True)
+            wal_of(workspace.published).unlink(missing_ok=True)
         if self._link.is_symlink():
             if workspace.parquet.is_dir() and not workspace.parquet.is_symlink():
                 workspace.parquet.rename(workspace.internal / f"parquet-{uuid4().hex}")
@@ -131,14 +132,14 @@ class Staged:
 
 
 def published_run_id(workspace: Workspace) -> int:
-    """The run that the published file is from, or 0 if it does not say."""
+    """Return the run that the published file is from, or 0 if it does not say."""
     with suppress(duckdb.Error, MfrecError), workspace.read() as published:
-        return published.sql("SELECT run_id FROM run_info").fetchall()[0][0]
+        return run_id_of(published)
     return 0
 
 
 def is_intact(workspace: Workspace, run_id: int) -> bool:
-    """Whether the published files are those of this run, to the byte."""
+    """Return whether the published files are those of this run, to the byte."""
     try:
         expected = json.loads(workspace.digests.read_text())
         found = _digests_of(workspace.published, workspace.parquet, workspace.report)
@@ -149,7 +150,7 @@ def is_intact(workspace: Workspace, run_id: int) -> bool:
 
 def withdraw(workspace: Workspace) -> None:
     """Remove all the published files."""
-    for file in (workspace.published, log_of(workspace.published), workspace.report):
+    for file in (workspace.published, wal_of(workspace.published), workspace.report):
         file.unlink(missing_ok=True)
     if workspace.parquet.is_symlink():
         workspace.parquet.unlink()
@@ -165,15 +166,11 @@ def _remove_parquet(folder: Path) -> None:
 
 
 def _digests_of(database: Path, parquet: Path, report: Path) -> dict[str, str]:
-    digests = {}
-    for path in filter(Path.exists, (database, report, *parquet_files(parquet))):
-        with path.open("rb") as file:
-            digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+    return {path.name: file_digest(path) for path in (database, report, *parquet_files(parquet)) if path.exists()}
 
 
 def _every_cell(rows: str) -> str:
-    """A query that fails if any part of the rows is damaged."""
+    """Return a query that fails if any part of the rows is damaged."""
     return f"SELECT max(hash(COLUMNS(*))) FROM {rows}"
 
 

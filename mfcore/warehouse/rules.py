@@ -13,7 +13,7 @@ from mfcore.ranking.caps import check_columns
 from mfcore.ranking.rules import ListPlan, Rules
 from mfcore.sources.items import read_id_columns
 from mfcore.sql import Connection
-from mfcore.warehouse.keys import without_forgotten
+from mfcore.warehouse.keys import is_not_forgotten
 from mfcore.warehouse.rule_settings import ListRules, RuleSettings
 from mfcore.warehouse.sent import resting_pairs
 
@@ -38,7 +38,7 @@ def check_rule_files(settings: RuleSettings, encoding: str) -> None:
 def load_lists(
     connection: Connection, settings: RuleSettings, top_n: int, encoding: str, dataset: Dataset
 ) -> dict[str, ListPlan]:
-    """The plan of every list, in the order in which they are made."""
+    """Return the plan of every list, in the order in which they are made."""
     dataset = dataset.with_whole_catalogue()
     plans = {}
     for name, given in settings.rules_by_list().items():
@@ -68,7 +68,7 @@ def load_rules(connection: Connection, settings: ListRules, encoding: str, datas
         )
     excluded = [resting_pairs(connection, name, settings.rest_days)] if settings.rest_days else []
     if files.exclude is not None:
-        excluded.append(files.exclude.filter(without_forgotten(connection, files.exclude["user_id"])))
+        excluded.append(files.exclude.filter(is_not_forgotten(connection, files.exclude["user_id"])))
     return Rules(
         block=items.values.filter(~Rules(block=files.block).allowed(items)),
         allow=items.values.filter(allowed),
@@ -78,8 +78,10 @@ def load_rules(connection: Connection, settings: ListRules, encoding: str, datas
     )
 
 
-def idle_rules(settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset) -> list[str]:
-    """A note for each file whose ids match no item, as they may be spelt another way, and for each empty list."""
+def notes_on_ineffective_rules(
+    settings: RuleSettings, plans: dict[str, ListPlan], encoding: str, dataset: Dataset
+) -> list[str]:
+    """Return a note for each file whose ids match no item, as they may be misspelt, and for each empty list."""
     notes = []
     for name, given in settings.rules_by_list().items():
         rules, matches = plans[name].rules, {}
@@ -94,7 +96,7 @@ def idle_rules(settings: RuleSettings, plans: dict[str, ListPlan], encoding: str
 
 
 def lists_digest(plans: dict[str, ListPlan]) -> str:
-    """A digest of the plans from `load_lists`, without the catalogue, which has its own."""
+    """Return a digest of the plans from `load_lists`, without the catalogue, which has its own."""
     digest = hashlib.sha256()
     for name, plan in plans.items():
         values = [getattr(plan.rules, field.name) for field in fields(Rules) if field.name != "catalogue"]

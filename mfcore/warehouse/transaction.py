@@ -13,21 +13,22 @@ import duckdb
 
 from mfcore.errors import MfrecError
 from mfcore.sql import interruptible
+from mfcore.warehouse.files import rewrite
 from mfcore.warehouse.ownership import check_outputs, check_ownership
-from mfcore.warehouse.publish import Staged, published_run_id
+from mfcore.warehouse.publish import StagedFiles, published_run_id
 from mfcore.warehouse.runs import History, Kind, Run, now
-from mfcore.warehouse.workspace import Workspace, rewrite
+from mfcore.warehouse.workspace import Workspace
 
 
 class Transaction:
-    """Made by `transaction`. End it with `commit` or `abort`."""
+    """One run's changes, as begun by `transaction`. End it with `commit` or `abort`."""
 
     def __init__(self, history: History, kind: Kind) -> None:
         self.history, self.connection = history, history.connection
         # The published file is ahead of a warehouse that was restored from a backup.
         last_id = max([published_run_id(history.workspace), *(run.run_id for run in history.runs)])
         self.run = Run(last_id + 1, kind, "running", now())
-        self.staged = Staged(history.workspace, self.run.run_id)
+        self.staged = StagedFiles(history.workspace, self.run.run_id)
         self._started = perf_counter()
 
     def restart(self) -> None:
@@ -38,7 +39,8 @@ class Transaction:
     def commit(self, run: Run) -> Run:
         check_outputs(self.history.workspace)  # Again, as a training can take hours.
         self.staged.seal()
-        self.history.save(run := self._timed(run))
+        run = self._timed(run)
+        self.history.save(run)
         self.connection.commit()
         return run
 
@@ -79,7 +81,7 @@ def transaction(history: History, kind: Kind) -> Iterator[Transaction]:
 
 
 def cause_of(error: Exception) -> str:
-    """What may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
+    """Return what may be stored or sent of an error. Only these kinds are sure to quote no user's id."""
     if isinstance(error, MfrecError | OSError | duckdb.IOException):
         return str(error)
     return f"An unexpected {type(error).__name__}. The run's own output has the details."
@@ -94,31 +96,32 @@ def settle(history: History) -> None:
         if run.status == "running":
             history.save(replace(run, status="interrupted"))
     finished = []
-    for staged in Staged.left_over(history.workspace):
+    for staged in StagedFiles.left_over(history.workspace):
         owner = history.get(staged.run_id)
+        if owner and owner.status == "done":  # Only a forget ends so.
+            staged.promote(keep_previous=False)
+            continue
         if owner and owner.status == "published":
             staged.promote()
-        if owner and owner.status == "done":
-            staged.promote(keep_previous=False)
-        else:
-            finished.append(staged)
+        finished.append(staged)
     history.write_copy()
     for staged in finished:
         staged.discard()
 
 
 def finish_forgetting(workspace: Workspace) -> None:
-    """After `settle`: rewrite the warehouse if a forget is pending, so that the deleted bytes are gone."""
-    for staged in Staged.left_over(workspace):
+    """Rewrite the warehouse if `settle` has left a forget pending, so that the deleted bytes are gone."""
+    for staged in StagedFiles.left_over(workspace):
+        fresh = workspace.scratch / "warehouse.duckdb"
         with workspace.open() as connection:
-            rewrite(connection, fresh := workspace.scratch / "warehouse.duckdb")
+            rewrite(connection, fresh)
         workspace.replace_warehouse(fresh)
         staged.discard()
 
 
 @contextmanager
 def open_history(workspace: Workspace, threads: int = 0) -> Iterator[History]:
-    """The warehouse, once all that an earlier command left undone has been done. Take a turn first."""
+    """Open the warehouse, and first finish all that an earlier command left undone. Hold `Workspace.turn` first."""
     check_ownership(workspace)
     if workspace.pending_folders():
         with workspace.open(threads) as connection:

@@ -1,23 +1,20 @@
 """The folder that holds everything, and the way into its warehouse."""
 
-import fcntl
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from runpy import run_path
-from shutil import rmtree
 from time import sleep
 
 import duckdb
 
 from mfcore.errors import BusyError, DamageError, InputError
-from mfcore.sql import Connection, attached, connect, is_damage, is_in_use, quoted_name, quoted_text
+from mfcore.sql import Connection, attached, connect, is_damage, is_in_use, quoted_text
+from mfcore.warehouse.files import PRIVATE_FILE, PRIVATE_FOLDER, remove, swap_in, try_lock, wal_of
 
 # Of the warehouse and the published file. A new version brings its numbered files in migrations/.
 FORMAT_VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
-PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
 class Workspace:
@@ -28,7 +25,7 @@ class Workspace:
         self.parquet = self.folder / "parquet"
         self.report = self.folder / "report.html"
         self.internal = self.folder / ".mfrec"
-        self.history = self.internal / "runs.json"  # A copy that can be read while a run holds the warehouse.
+        self.history_copy = self.internal / "runs.json"  # It can be read while a run holds the warehouse.
         self.digests = self.internal / "digests.json"  # Of the published files, by which damage shows.
         self.scratch = self.internal / "scratch"  # Work in progress. Whoever takes the next turn empties it.
 
@@ -39,11 +36,11 @@ class Workspace:
             raise InputError(f"{self.folder} cannot be the workspace: {error.strerror}.") from None
 
     def parquet_folders(self) -> list[Path]:
-        """The live one and any before it, oldest first."""
+        """Return the live Parquet folder and any before it, oldest first."""
         return sorted(self.internal.glob("parquet-*"), key=lambda folder: folder.stat().st_mtime)
 
     def pending_folders(self) -> list[Path]:
-        """Those of the run that is at work, or of one that was cut off."""
+        """Return the folders of the run that is at work, or of one that was cut off."""
         return sorted(self.internal.glob("pending-*"))
 
     def has_published(self) -> bool:
@@ -81,7 +78,7 @@ class Workspace:
 
     @contextmanager
     def open(self, threads: int = 0) -> Iterator[Connection]:
-        """The warehouse, created or migrated as needed. Take a turn first."""
+        """Open the warehouse, creating or migrating it as needed. Hold `Workspace.turn` first."""
         if not self.warehouse.exists():
             # Built aside, so that a crash cannot leave a file that is half a database.
             with connect(self.scratch / "new.duckdb") as connection:
@@ -92,8 +89,8 @@ class Workspace:
                 connection.execute(f"SET temp_directory = {quoted_text(self.scratch / 'spill')}")
                 # DuckDB would make a log that all can read after each checkpoint. So there is only one, on closing.
                 connection.execute("SET checkpoint_threshold = '1000TB'")
-                log_of(self.warehouse).touch(PRIVATE_FILE)
-                log_of(self.warehouse).chmod(PRIVATE_FILE)
+                wal_of(self.warehouse).touch(PRIVATE_FILE)
+                wal_of(self.warehouse).chmod(PRIVATE_FILE)
                 _migrate(connection)
                 yield connection
         except duckdb.Error as error:
@@ -108,7 +105,7 @@ class Workspace:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """The published file. This never waits for a run, and never holds one up."""
+        """Open the published file. This never waits for a run, and never holds one up."""
         advice = "`mfrec update` publishes it again."
         if not self.published.exists() and self.has_published():
             raise DamageError(f"{self.published} is missing. {advice}")
@@ -126,63 +123,8 @@ class Workspace:
 
     def replace_warehouse(self, closed_file: Path) -> None:
         closed_file.chmod(PRIVATE_FILE)
-        log_of(self.warehouse).unlink(missing_ok=True)
+        wal_of(self.warehouse).unlink(missing_ok=True)
         swap_in(closed_file, self.warehouse)
-
-
-def log_of(database: Path) -> Path:
-    return database.with_name(database.name + ".wal")
-
-
-@contextmanager
-def spilling(connection: Connection) -> Iterator[None]:
-    """For queries over all the events: use the disk, where DuckDB would otherwise fill most of the memory first."""
-    query = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
-    [(threads, usual_bytes)] = connection.sql(query).fetchall()
-    enough_bytes = (512 + 256 * threads) * 10**6
-    connection.execute(f"SET memory_limit = '{min(enough_bytes, usual_bytes)}B'")
-    try:
-        yield
-    finally:
-        with suppress(duckdb.Error):  # A database that has failed takes no more statements.
-            connection.execute(f"SET memory_limit = '{usual_bytes}B'")
-
-
-def rewrite(connection: Connection, target: Path, storage_version: str = "") -> None:
-    """Copy a database into a new, private file. Nothing else removes the bytes of deleted rows."""
-    [(source,)] = connection.sql("SELECT current_database()").fetchall()
-    options = f"(STORAGE_VERSION {quoted_text(storage_version)})" if storage_version else ""
-    connection.execute(f"ATTACH {quoted_text(target)} AS fresh {options}")
-    target.chmod(PRIVATE_FILE)
-    connection.execute(f"COPY FROM DATABASE {quoted_name(source)} TO fresh; CHECKPOINT fresh; DETACH fresh")
-
-
-def try_lock(descriptor: int, shared: bool = False) -> bool:
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def swap_in(new: Path, live: Path) -> None:
-    """Replace a file in one step that also survives a power cut."""
-    flush(new)
-    new.replace(live)
-    flush(live.parent)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def remove(folder: Path) -> None:
-    if folder.exists():
-        rmtree(folder)
 
 
 def _check_format(version: int) -> None:
