@@ -15,7 +15,7 @@ from mfcore.kernels.simd import lanes_of, padded
 from mfcore.kernels.sparse import add_cooccurrences
 from mfcore.kernels.topics import topic_counts
 from mfcore.models import top_products
-from mfcore.models.ridge import Penalty, Prior, Side, solve
+from mfcore.models.ridge import Effort, Penalty, Prior, Side, solve
 from mfcore.threads import available_cores, parallel_map, thread_budget
 
 
@@ -97,7 +97,7 @@ def test_ridge_reaches_the_exact_solution(random, k):
     full = Prior(root @ root.T + np.eye(k + 1), means)
     for prior in (Penalty(2.0, 0.1, 3.0, 0.05), full):
         side = Side.zeros(40, k)
-        errors = solve(rows, side, other, prior, 3 * k)
+        errors = solve(rows, side, other, prior, Effort(3 * k))
         for r, n in enumerate(rows.counts):
             simple = np.diag([2 + 0.1 * n] * k + [3 + 0.05 * n]), np.zeros(k + 1)
             expected, _ = ridge_twin(
@@ -112,7 +112,7 @@ def test_ridge_draws_have_the_posterior_mean_and_covariance(random):
     one = sparse(random, (4, 30))
     rows, other = one.take(np.zeros(20_000, int)), Side(padded(normal(random, 30, 3, size=1)), normal(random, 30))
     prior, side = Prior(np.diag([2.0, 3, 4, 5]), normal(random, 4)), Side.zeros(20_000, 3)
-    solve(rows, side, other, prior, 12, random=random)
+    solve(rows, side, other, prior, Effort(12), random)
     draws = np.column_stack([side.factors[:, :3], side.bias])
     mean, system = ridge_twin(one, 0, other, prior.precision, prior.mean, np.ones(30))
     standard = (draws - mean) @ np.linalg.cholesky(system)

@@ -6,6 +6,7 @@ loops unroll. LLVM splits a row over whatever registers the CPU has.
 
 import operator
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numba
@@ -17,6 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANE = 8
 CACHE_LINE = 64
 Lanes = tuple[int, ...]
+ONE_LANE = (0,)
 
 # Not the "no NaN" and "no infinity" flags: a model that diverges must show it.
 _FAST_MATH = ("contract", "reassoc", "nsz", "arcp")
@@ -95,9 +97,10 @@ def _pairs(context: Any, builder: Any, signature: Any, args: Any, vector: Vector
     return zip(*operands, strict=True)
 
 
-def _pick(builder: Any, value: Any, positions: Any) -> Any:
+def _pick(builder: Any, value: Any, positions: Any, second: Any = None) -> Any:
+    """These lanes of the value. Positions past its end go on into `second`."""
     mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(positions)), list(positions))
-    return builder.shuffle_vector(value, value, mask)
+    return builder.shuffle_vector(value, value if second is None else second, mask)
 
 
 def _is_packed(matrix: Any) -> bool:
@@ -154,12 +157,49 @@ def filled(_: Any, value: Any, lanes: Any) -> Any:
     return vector(value, lanes), emit
 
 
+def _sum_of_products(builder: Any, pairs: Any) -> Any:
+    total, *rest = (builder.fmul(*pair, flags=_FUSE) for pair in pairs)
+    for product in rest:
+        total = builder.fadd(total, product, flags=_FUSE)
+    return total
+
+
+@intrinsic
+def batch_dots(_: Any, matrix: Any, indices: Any, first: Any, vector: Any) -> Any:
+    """matrix[indices[first : first + LANE]] @ vector, for uint32 indices and with no bounds check.
+
+    The rows' sums are folded together, which takes a third of the shuffles that a `dot` for each row would.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size, pieces = vector.piece.count, cgutils.unpack_tuple(builder, args[3], vector.llvm.count)
+        start = _row_start(context, builder, types.void(indices, first), args[1:3], 1)
+        sums = []
+        for lane in range(LANE):
+            index = builder.load(builder.gep(start, [cgutils.int32_t(lane)]))
+            addresses = _addresses(context, builder, types.void(matrix, indices.dtype), (args[0], index), vector)
+            row = [builder.load(address, align=4) for address in addresses]
+            sums.append(_sum_of_products(builder, zip(row, pieces, strict=True)))
+        # A shuffle is cheapest within a group of four lanes. After two folds, each group holds a part of four sums.
+        groups = range(0, size, 4)
+        evens = [group + offset for group in groups for offset in (0, 2, size, size + 2)]
+        odds = [position + 1 for position in evens]
+        for _ in range(2):
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [builder.fadd(_pick(builder, a, evens, b), _pick(builder, a, odds, b)) for a, b in pairs]
+        parts = (
+            _pick(builder, sums[0], [*range(group, group + 4), *range(size + group, size + group + 4)], sums[1])
+            for group in groups
+        )
+        return cgutils.pack_array(builder, [reduce(builder.fadd, parts)])
+
+    return (Vector(LANE)(matrix, indices, first, vector), emit) if _is_packed(matrix) else None
+
+
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, *rest = (builder.fmul(*pair, flags=_FUSE) for pair in _pairs(context, builder, signature, args, left))
-        for product in rest:
-            total = builder.fadd(total, product, flags=_FUSE)
+        total = _sum_of_products(builder, _pairs(context, builder, signature, args, left))
         while half := total.type.count // 2:
             total = builder.fadd(_pick(builder, total, range(half)), _pick(builder, total, range(half, 2 * half)))
         return builder.extract_element(total, cgutils.int32_t(0))

@@ -7,15 +7,24 @@ import numpy as np
 
 from mfcore.data.rows import Rows
 from mfcore.kernels.dense import gram, matmul, principal_factors, whitener
-from mfcore.models.ridge import Prior, Side, solve
+from mfcore.models.rare_items import ItemPools
+from mfcore.models.ridge import Effort, Prior, Side, solve
 from mfcore.models.trainer import Auto, Count, Factors, Problem, RatingTrainer, State
 
+Pair = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
+
 FEATURES = 48
+# In a sweep, a row costs as much as this many ratings.
+ROW_COST = 40
 NOISE_SHAPE = 10.0
 BURN_IN = 10
 DRAWS_PER_ROUND = 6
+# The first sweeps use a fixed prior, as the random start says nothing about the true one.
+SWEEPS_WITH_FIXED_PRIOR = 2
+# Each draw lands on the far side of its posterior from the last, so their noise cancels in a third of the sweeps.
+RELAXATION = 1.7
 # Conjugate gradients that stop early make draws too timid, most of all for rows with few ratings.
-STEPS, TOLERANCE = 12, 1e-5
+STEPS, TOLERANCE, TOLERANCE_FOR_DENSE_DATA = 12, 1e-5, 3e-3
 # The scatter that the prior on each side's covariance adds, in standardised units.
 PRIOR_SCATTER = 0.5
 
@@ -36,62 +45,70 @@ class BayesianALS(RatingTrainer):
     factors: Factors = 31
     """The length of each draw's vectors: one less than a multiple of 8 is fastest. The model has twice as many."""
     sweeps: Count | Auto = "auto"
-    """The draws. "auto" falls from 100 to 40 as the data grows, and is halved to validate large, dense data."""
+    """The draws. "auto" falls from 100 to 24 as the data grows, and is a third less to validate large, dense data."""
 
-    def sweep_count(self, problem: Problem) -> int:
+    def sweep_count(self, rows: Rows, is_trial: bool) -> int:
         if self.sweeps != "auto":
             return self.sweeps
-        rows = problem.centred.by_user
-        work = len(rows.indices) + 40 * (len(rows) + rows.columns)
-        sweeps = int(np.clip(100 * (3e6 / work) ** 0.35, 40, 100))
+        work = rows.size + ROW_COST * (len(rows) + rows.columns)
+        sweeps = int(np.clip(100 * (6e5 / work) ** 0.45, 24, 100))
         # Where rows have many ratings, later draws lower the error only a little. A large trial does without them.
-        is_large_and_dense = rows.size > max(500_000, 40 * (len(rows) + rows.columns))
-        return sweeps // 2 if problem.is_trial and is_large_and_dense else sweeps
+        return 2 * sweeps // 3 if is_trial and _is_dense(rows) and rows.size > 500_000 else sweeps
 
     def rounds(self, problem: Problem) -> Iterator[State]:
-        centred, random = problem.centred, problem.random
-        both_rows = centred.by_user, centred.by_item
-        features = _features(*both_rows, random)
-        sides = problem.random_sides(self.factors, 0.3)
-        users, items = (_Chain(*parts, self.factors) for parts in zip(both_rows, sides, features, strict=True))
-        sweeps = self.sweep_count(problem)
+        random, pools = problem.random, ItemPools.of(problem.centred.by_item)
+        by_user, by_item = pools.pooled(problem.centred.by_user)
+        activities = by_user.counts, by_item.counts / pools.sizes
+        user_features, item_features = map(_features, activities, _leading_vectors(by_user, by_item, random))
+        users = _Chain(by_user, user_features, self.factors, random)
+        items = _Chain(by_item, item_features, self.factors, random)
+        average = _Average(2 * self.factors, (by_user.counts, by_item.counts), activities)
+
+        sweeps = self.sweep_count(by_user, problem.is_trial)
         burn_in = min(sweeps // 4, BURN_IN)
-        average = _Average(2 * self.factors, both_rows)
+        tolerance = TOLERANCE_FOR_DENSE_DATA if _is_dense(by_user) and by_user.size > 2_000_000 else TOLERANCE
         precision = 1.0
         for sweep in range(1, sweeps + 1):
-            users.draw(items, precision, random)
-            loss = items.draw(users, precision, random)
-            precision = random.gamma(1 + len(problem.ratings) / 2) / (1 + loss * len(problem.ratings) / 2)
+            is_early = sweep <= SWEEPS_WITH_FIXED_PRIOR
+            effort = Effort(STEPS, tolerance, relaxation=1.0 if is_early else RELAXATION)
+            for own, other in ((users, items), (items, users)):
+                prior = own.fixed_prior() if is_early else own.draw_prior()
+                loss = own.draw_rows(other, prior, precision, effort)
+            precision = random.gamma(1 + by_user.size / 2) / (1 + loss * by_user.size / 2)
             if sweep > burn_in:
                 average.add(users.side, items.side, self.factors)
                 if (sweeps - sweep) % DRAWS_PER_ROUND == 0:
-                    yield average.state(loss, sweep / sweeps)
+                    yield pools.unpooled(average.state(loss, sweep / sweeps))
+
+
+def _is_dense(rows: Rows) -> bool:
+    return rows.size > ROW_COST * (len(rows) + rows.columns)
 
 
 class _Chain:
     """One side's current draw, and the draw of its prior."""
 
-    def __init__(self, rows: Rows, side: Side, features: np.ndarray, factors: int) -> None:
-        self.rows, self.side, self.features, self.k = rows, side, features, factors
+    def __init__(self, rows: Rows, features: np.ndarray, factors: int, random: np.random.Generator) -> None:
+        self.rows, self.features, self.k, self.random = rows, features, factors, random
+        self.side = Side.random(len(rows), factors, 0.3, random)
         self.feature_gram = gram(features)
         self.reliability = np.ones(len(rows), np.float32)
         self.shrinkage = 10.0
-        self.sweeps = 0
 
-    def draw(self, other: "_Chain", precision: float, random: np.random.Generator) -> float:
-        """Draw the prior, the rows and their reliabilities. Returns the weighted mean squared error."""
-        prior = self._draw_prior(random)
+    def draw_rows(self, other: "_Chain", prior: Prior, precision: float, effort: Effort) -> float:
+        """Draw the rows and their reliabilities. Returns the weighted mean squared error."""
         self.side.weight, other.side.weight = self.reliability * np.float32(precision), other.reliability
-        errors = solve(self.rows, self.side, other.side, prior, STEPS, TOLERANCE, random=random)
-        shapes = NOISE_SHAPE + self.rows.counts / 2
-        self.reliability = (random.standard_gamma(shapes) / (NOISE_SHAPE + precision * errors / 2)).astype(np.float32)
-        return float(self.reliability.astype(np.float64) @ errors / len(self.rows.indices))
+        errors = solve(self.rows, self.side, other.side, prior, effort, self.random)
+        gammas = self.random.standard_gamma(NOISE_SHAPE + self.rows.counts / 2)
+        self.reliability = (gammas / (NOISE_SHAPE + precision * errors / 2)).astype(np.float32)
+        return float(self.reliability.astype(np.float64) @ errors / self.rows.size)
 
-    def _draw_prior(self, random: np.random.Generator) -> Prior:
-        """From the Normal-Wishart posterior of the regression of the rows on the features."""
-        self.sweeps += 1
-        if self.sweeps <= 2:  # The random start says nothing about the prior.
-            return Prior(np.diag([15.0] * self.k + [5.0]))
+    def fixed_prior(self) -> Prior:
+        return Prior(np.diag([15.0] * self.k + [5.0]))
+
+    def draw_prior(self) -> Prior:
+        """Draw from the Normal-Wishart posterior of the regression of the rows on the features."""
+        random = self.random
         values = np.column_stack([self.side.factors[:, : self.k], self.side.bias])
         count, k = self.features.shape[1], values.shape[1]
         covariance = np.linalg.inv(self.feature_gram + self.shrinkage * np.eye(count))
@@ -110,10 +127,10 @@ class _Chain:
 class _Average:
     """The running mean of the draws' predictions. Factors cannot be averaged: each draw has its own rotation."""
 
-    def __init__(self, rank: int, both_rows: tuple[Rows, Rows]) -> None:
+    def __init__(self, rank: int, weights: Pair, activities: Pair) -> None:
         self.rank, self.draws = rank, 0
-        self.counts = both_rows[0].counts, both_rows[1].counts
-        self.bias_sums = [np.zeros(len(rows)) for rows in both_rows]
+        self.weights, self.activities = weights, activities
+        self.bias_sums = [np.zeros(len(weight)) for weight in weights]
         self.pieces: list[list[np.ndarray]] = [[], []]
 
     def add(self, users: Side, items: Side, factors: int) -> None:
@@ -125,12 +142,12 @@ class _Average:
     def state(self, loss: float, done: float) -> State:
         left, right = (np.hstack(pieces) for pieces in self.pieces)
         self.pieces = [[], []]
-        sums = principal_factors(left, right, self.rank, self.counts)
+        sums = principal_factors(left, right, self.rank, self.weights)
         self.pieces = [[side] for side in sums]
         p, q = (side / np.float32(np.sqrt(self.draws)) for side in sums)
         user_bias, item_bias = (bias_sum / self.draws for bias_sum in self.bias_sums)
         # An unknown id is most like the rarest known ones. Move their average to 0, which is what it will be given.
-        rare_users, rare_items = (counts <= np.quantile(counts, 0.1) for counts in self.counts)
+        rare_users, rare_items = (counts <= np.quantile(counts, 0.1) for counts in self.activities)
         p0, q0 = p[rare_users].mean(axis=0), q[rare_items].mean(axis=0)
         b0, c0 = user_bias[rare_users].mean(), item_bias[rare_items].mean()
         p -= p0
@@ -139,29 +156,27 @@ class _Average:
         return State(users, items, p.shape[1], loss, done, float(b0 + c0 + p0 @ q0))
 
 
-def _features(by_user: Rows, by_item: Rows, random: np.random.Generator) -> list[np.ndarray]:
-    """For both sides: a constant, the log of the rating count, and a randomised SVD of who rated what."""
-    forward, backward = (
-        rows.with_values((np.repeat(rows.counts, rows.counts) * other.counts[rows.indices]).astype(np.float32) ** -0.25)
-        for rows, other in ((by_user, by_item), (by_item, by_user))
-    )
+def _leading_vectors(by_user: Rows, by_item: Rows, random: np.random.Generator) -> Pair:
+    """Compute a randomised SVD of who rated what, in which active users and popular items are damped."""
+    of_user, of_item = (rows.counts**-0.25 for rows in (by_user, by_item))
+    forward = by_user.with_values(np.ones(by_user.size, np.float32)).scaled(of_user, of_item)
+    backward = by_item.with_values(np.ones(by_item.size, np.float32)).scaled(of_item, of_user)
     basis = random.standard_normal((len(by_item), FEATURES + 16), np.float32)
     for _ in range(3):
         basis = backward @ (forward @ basis)
         basis = matmul(basis, whitener(gram(basis)))
     of_users = forward @ basis
     of_users = matmul(of_users, np.linalg.eigh(gram(of_users))[1][:, ::-1][:, :FEATURES])
-    of_items = backward @ matmul(of_users, whitener(gram(of_users)))
+    return of_users, backward @ matmul(of_users, whitener(gram(of_users)))
 
-    def scaled(columns: np.ndarray) -> np.ndarray:
-        centred = columns - columns.mean(axis=0)
-        return centred / np.float32(
-            np.sqrt(np.square(centred).sum(axis=1).mean()) + 1e-4 * np.abs(columns).max() + 1e-12
-        )
 
-    return [
-        np.hstack(
-            [np.ones((len(rows), 1)), 1.5 * scaled(np.log(rows.counts[:, None])), scaled(leading)], dtype=np.float32
-        )
-        for rows, leading in ((by_user, of_users), (by_item, of_items))
-    ]
+def _features(activity: np.ndarray, leading: np.ndarray) -> np.ndarray:
+    """Join a constant, the log of each row's rating count, and its leading singular vectors."""
+    constant, log_count = np.ones((len(activity), 1)), np.log(activity[:, None])
+    return np.hstack([constant, 1.5 * _standardised(log_count), _standardised(leading)], dtype=np.float32)
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(axis=0)
+    typical_length = np.sqrt(np.square(centred).sum(axis=1).mean())
+    return centred / np.float32(typical_length + 1e-4 * np.abs(columns).max() + 1e-12)

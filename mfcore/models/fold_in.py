@@ -9,7 +9,7 @@ from mfcore.data.ratings import Ratings
 from mfcore.data.rows import Rows
 from mfcore.kernels.simd import padded
 from mfcore.models.factor_model import FactorModel
-from mfcore.models.ridge import Penalty, Prior, Side, solve
+from mfcore.models.ridge import Effort, Penalty, Prior, Side, solve
 
 
 def fold_in(model: FactorModel, ratings: Ratings, items_too: bool = True) -> FactorModel:
@@ -23,11 +23,12 @@ def fold_in(model: FactorModel, ratings: Ratings, items_too: bool = True) -> Fac
     users = Side(padded(model.user_factors), model.user_bias.copy())
     items = Side(padded(model.item_factors), model.item_bias.copy())
     k, offset = model.user_factors.shape[1], model.offset
+    exactly = Effort(steps=2 * k + 2, tolerance=1e-10)
 
     def refit(wanted: np.ndarray, rows: Rows, side: Side, other: Side, prior: Penalty | Prior) -> None:
         if len(wanted):
             new = Side.zeros(len(wanted), k)
-            solve(rows.transform(lambda block: centred(block, offset)), new, other, prior, 2 * k + 2, 1e-10)
+            solve(rows.transform(lambda block: centred(block, offset)), new, other, prior, exactly)
             side.factors[wanted], side.bias[wanted] = new.factors, new.bias
 
     users_rows = ratings.by_user.take(changed_users)

@@ -9,7 +9,7 @@ from mfcore.data.centring import BASELINE_SWEEPS, mean_square, without_biases
 from mfcore.data.rows import Rows
 from mfcore.kernels.dense import gram
 from mfcore.models.als import SMALL_PROBLEM
-from mfcore.models.ridge import Penalty, Side, solve
+from mfcore.models.ridge import Effort, Penalty, Side, solve
 from mfcore.models.trainer import Auto, Count, Factors, PenalisedTrainer, Problem, State
 
 
@@ -34,8 +34,8 @@ class Orthogonal(PenalisedTrainer):
         centred, penalty = problem.centred, self.penalty(problem)
         users, items = (Side.zeros(len(rows), self.factors) for rows in (centred.by_user, centred.by_item))
         for _ in range(BASELINE_SWEEPS // 2):  # With all factors at 0, only the biases move.
-            solve(centred.by_item, items, users, penalty, 1)
-            solve(centred.by_user, users, items, penalty, 1)
+            solve(centred.by_item, items, users, penalty, Effort(steps=1))
+            solve(centred.by_user, users, items, penalty, Effort(steps=1))
         by_user = without_biases(centred.by_user, users.bias, items.bias)
         by_item = without_biases(centred.by_item, items.bias, users.bias)
         usual_steps = 200 if len(problem.ratings) < SMALL_PROBLEM else 12

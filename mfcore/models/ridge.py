@@ -62,23 +62,30 @@ class Prior:
     has_bias: bool = True
 
 
+@dataclass(frozen=True)
+class Effort:
+    """How far each row is solved by conjugate gradients, and for implicit ALS how much a picked pair weighs."""
+
+    steps: int
+    tolerance: float = 1e-12  # A row stops early once its squared residual has fallen to this share.
+    confidence: float = 0.0
+    relaxation: float = 1.0  # Multiplies each row's move. Below 2, the move still lowers the loss.
+
+
 def solve(
     rows: Rows,
     side: Side,
     other: Side,
     prior: Penalty | Prior,
-    steps: int,
-    tolerance: float = 1e-12,
-    confidence: float = 0.0,
+    effort: Effort,
     random: np.random.Generator | None = None,
 ) -> np.ndarray:
-    """Take conjugate-gradient steps on `side`, in place, towards its best fit or, with `random`, a posterior draw.
+    """Move `side`, in place, towards its best fit or, with `random`, towards a posterior draw.
 
-    With `confidence`, the values are signals of implicit ALS, and the prior must hold the other side's Gram matrix.
-    Returns each row's sum of squared errors from before the steps.
+    With a confidence, the values are signals of implicit ALS, and the prior must hold the other side's Gram matrix.
+    Returns each row's sum of squared errors from before the move.
     """
     regression = Regression.on(other, prior, rows.column_counts)
-    effort = Effort(steps, tolerance, confidence)
     if isinstance(prior, Penalty):
         return regression.improve(rows, side, effort, random)
 
@@ -92,15 +99,6 @@ def solve(
     if prior.has_bias:
         side.bias[:] = solution[:, k]
     return squared_error
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How far each row is solved, and for implicit ALS how much a picked pair weighs."""
-
-    steps: int
-    tolerance: float = 1e-12
-    confidence: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,28 +145,28 @@ class Regression:
         terms[ridge.PER_RATING] = penalty.per_rating
         terms[ridge.TYPICAL_SQUARE, : len(self.typical_squares)] = self.typical_squares
         noise = _NONE if random is None else random.standard_normal(_pool_size(rows) + width, np.float32)
-        settings = (terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating), noise, effort.steps)
-        held = (other.factors, other.bias, other.weights())
-        work = partial(_solve_block, held, settings, effort.tolerance, effort.confidence)
+        # With this much less noise, a longer move is still a draw from the posterior. This is Adler's over-relaxation.
+        noise = noise * np.float32(np.sqrt(2 / effort.relaxation - 1))
+        prior = terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating)
+        work = partial(_solve_block, (other.factors, other.bias, other.weights()), prior, noise, effort)
         mean = np.repeat(self.mean, len(rows), axis=0) if len(self.mean) == 1 else self.mean
         own.factors[:], own.bias[:], squared_error = rows.stacked(work, own.factors, own.bias, own.weights(), mean)
         return squared_error
 
 
 def _solve_block(
-    other: tuple, settings: tuple, tolerance: float, confidence: float,
+    other: tuple, prior: tuple, noise: np.ndarray, effort: Effort,
     rows: Rows, factors: np.ndarray, bias: np.ndarray, weight: np.ndarray, mean: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     targets, extra = rows.values, _NONE
-    if confidence:
+    if effort.confidence:
         # (1 + c) (1 - s)^2 is s^2, which the Gram matrix has, plus c (1 + 1 / c - s)^2 and a constant.
-        extra = np.float32(confidence) * rows.values
+        extra = np.float32(effort.confidence) * rows.values
         targets = 1 + 1 / extra
     squared_error = np.empty(len(rows), np.float32)
-    arguments = (
-        *(rows.indptr, rows.indices, targets, extra, *other),
-        *(factors, bias, weight, squared_error, mean, *settings, np.float32(tolerance)),
-    )
+    entries, own = (rows.indptr, rows.indices, targets, extra), (factors, bias, weight)
+    limits = effort.steps, np.float32(effort.tolerance), np.float32(effort.relaxation)
+    arguments = entries, other, own, (mean, *prior), noise, limits, squared_error
     map_rows(lambda start, stop: ridge.solve_rows(lanes_of(factors), start, stop, *arguments), rows.indptr)
     return factors, bias, squared_error
 

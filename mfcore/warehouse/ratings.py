@@ -20,7 +20,7 @@ from mfcore.sources.settings import SourceSettings
 from mfcore.sql import Connection, query_frame, quoted_text
 from mfcore.threads import balanced_edges
 from mfcore.warehouse.event_types import UNTYPED, type_names
-from mfcore.warehouse.workspace import remove
+from mfcore.warehouse.files import remove
 
 if TYPE_CHECKING:
     from mfcore.cluster import Cluster

@@ -13,6 +13,8 @@ from mfcore.models.scorers.factors import FactorScorer, FactorTrainer, Solver
 from mfcore.models.trainer import Auto, Count, Factors, Positive
 
 FOLD_IN_STEPS = 5
+# After validation, training goes on from its factors for this many sweeps.
+RESUMED_SWEEPS = 2
 MOST_WORK = 1e9
 
 
@@ -51,16 +53,28 @@ class ImplicitALS(FactorTrainer):
         )
 
     def item_factors(self, dataset: Dataset) -> np.ndarray:
-        users = Side.zeros(len(dataset.users), self._factors)
         items = Side.random(len(dataset.items), self._factors, 0.5, np.random.default_rng(self.seed))
-        for _ in range(self.iterations):
-            solve(dataset.picks, users, items, self._prior(items), 2, 1e-8, self._confidence)
-            solve(dataset.picks_by_item, items, users, self._prior(users), 2, 1e-8, self._confidence)
-        return items.factors[:, : self._factors] * (dataset.picks_by_item.counts > 0)[:, None]
+        return self._swept(items, dataset, self.iterations)
+
+    def resume(self, scorer: FactorScorer, dataset: Dataset) -> FactorScorer:
+        trainer = self.settled(dataset)
+        if trainer.factors != scorer.factors.shape[1]:
+            return self.learn(dataset)
+        factors = trainer._swept(_held(scorer.factors), dataset, min(RESUMED_SWEEPS, self.iterations))
+        return FactorScorer(trainer, factors, dataset.picks.column_counts)
+
+    def _swept(self, items: Side, dataset: Dataset, sweeps: int) -> np.ndarray:
+        """Return the item factors after so many sweeps from these."""
+        users, effort = Side.zeros(len(dataset.users), self._factors), Effort(2, 1e-8, self._confidence)
+        for _ in range(sweeps):
+            solve(dataset.picks, users, items, self._prior(items), effort)
+            solve(dataset.picks_by_item, items, users, self._prior(users), effort)
+        items.factors[dataset.picks_by_item.counts == 0] = 0
+        return items.factors[:, : self._factors]
 
     def solve(self, rows: Rows, other_factors: np.ndarray, *, for_users: bool) -> np.ndarray:
         side, other = Side.zeros(len(rows), self._factors), _held(other_factors)
-        solve(rows, side, other, self._prior(other), self._factors, 1e-6, self._confidence)
+        solve(rows, side, other, self._prior(other), Effort(self._factors, 1e-6, self._confidence))
         return side.factors[:, : self._factors]
 
     def user_solver(self, item_factors: np.ndarray, counts: np.ndarray) -> tuple[Solver, np.ndarray]:
