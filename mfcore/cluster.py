@@ -52,8 +52,7 @@ class Cluster:
         staffed_at = monotonic()
         with thread_budget() as budget:
             while not _have_ended(futures):
-                if budget.closed:
-                    raise Cancelled("The run was stopped.")
+                budget.check_open()
                 if self.client.nthreads():
                     staffed_at = monotonic()
                 elif monotonic() - staffed_at > SECONDS_WITHOUT_WORKERS:
@@ -67,7 +66,7 @@ class Cluster:
             ) from None
 
     def remote(self, function: Callable[[Any, Any, Progress], Any], subject: Any, data: Any) -> Callable:
-        """As `partial`, but the call runs on a worker. Calls on the same data share one copy of it."""
+        """As `training.locally`, but the call runs on a worker. Calls on the same data share one copy of it."""
         if data not in self._shared:
             self._shared[data] = self.share(data)
         shared = self._shared[data]

@@ -36,8 +36,14 @@ class Budget:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.closed = False
+        # Each model in training has its own working memory. One more than the threads keeps all of those busy.
+        self.training_slots = threading.Semaphore(threads + 1)
         self._cores = threading.Semaphore(threads)
         self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="mfcore")
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise Cancelled("The run was stopped.")
 
     def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         """The caller and helpers take jobs in turn. Results keep the order of the jobs. A job must not itself map."""
@@ -47,8 +53,7 @@ class Budget:
         def take_jobs() -> None:
             while waiting:
                 with self._cores:
-                    if self.closed:
-                        raise Cancelled("The run was stopped.")
+                    self.check_open()
                     try:
                         position, job = waiting.popleft()
                     except IndexError:

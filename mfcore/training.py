@@ -7,7 +7,6 @@ The rating models are compared within the training side, so nothing that the ran
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -21,7 +20,7 @@ from mfcore.evaluation.contest import Candidate, Contest, train_candidate, tune,
 from mfcore.evaluation.examples import Cut
 from mfcore.evaluation.list_quality import Outcomes
 from mfcore.evaluation.order_choice import Choice, choose_order, learn_order, sampled
-from mfcore.models.interest import InterestModel, InterestTrainer
+from mfcore.models.interest import InterestModel, InterestTrainer, Scorer
 from mfcore.ranking.recommender import Order, Recommender
 from mfcore.ranking.rules import Rules
 from mfcore.threads import Progress, thread_budget
@@ -29,7 +28,7 @@ from mfcore.training_plan import Lineup, Plan
 
 Result = TypeVar("Result")
 Work = Callable[[Progress], Result]
-Place = Callable[..., Work[Any]]  # Binds work to its data, and decides where it runs: `partial`, or `Cluster.remote`.
+Place = Callable[..., Work[Any]]  # Binds work to its data, and decides where it runs: `locally`, or `Cluster.remote`.
 Scores = dict[str, Any]
 
 # A split by time holds back half of `validation_share` when that is still this many events. The nearer its cut is to
@@ -49,19 +48,30 @@ class InTurn:
         return [self.run(name, work) for name, work in works.items()]
 
 
+def locally(function: Callable[[Any, Any, Progress], Result], subject: Any, data: Any) -> Work[Result]:
+    """Bind a function that trains a model to its data. It runs in this process, once there is a slot for it."""
+
+    def work(progress: Progress) -> Result:
+        with thread_budget() as budget, budget.training_slots:
+            budget.check_open()
+            return function(subject, data, progress)
+
+    return work
+
+
 @dataclass(frozen=True, eq=False)
 class Validation:
     """What the training side gave, and what was decided on it."""
 
     winner: Candidate | None
-    models: list[InterestModel]  # Empty where no list could be judged.
+    resumable: dict[str, Scorer]  # By name, the scorers whose training can go on with all the data.
     order: Order
     repeat_order: Order | None
     scores: Scores
 
 
 def train(
-    data: Ratings | Dataset, plan: Plan | None = None, steps: Any = None, place: Place = partial
+    data: Ratings | Dataset, plan: Plan | None = None, steps: Any = None, place: Place = locally
 ) -> tuple[Recommender, Scores]:
     """The recommender, fitted on all the data, and the figures of its validation."""
     plan, steps = plan or Plan(), steps or InTurn()
@@ -114,7 +124,11 @@ def _validate(dataset: Dataset, plan: Plan, lineup: Lineup, steps: Any, place: P
     options = plan.options
     judged_by = ["held-out users", sides.method, options.validation_share, plan.top_n, plan.keep_seen, options.ranking]
     scores |= {"list_split": sides.method, "judged_by": [*judged_by, dataset.ratings.implicit]}
-    return Validation(winner, models, order, repeat_order, scores)
+    # These copies leave behind what a scorer has cached for making lists.
+    resumable = {
+        model.trainer.name: replace(model.scorer) for model in models if model.scorer and model.trainer.resumes
+    }
+    return Validation(winner, resumable, order, repeat_order, scores)
 
 
 def _split_for_lists(ratings: Ratings, plan: Plan) -> Split:
@@ -166,8 +180,10 @@ def _learn_orders(cut: Cut, sides: Split, plan: Plan) -> tuple[Choice, Order, Or
 def _refit(dataset: Dataset, lineup: Lineup, validation: Validation, steps: Any, place: Place) -> Recommender:
     winner = validation.winner
     works = {f"Refit {winner.trainer.name}": place(Candidate.refit, winner, dataset.ratings)} if winner else {}
-    for trainer, model in zip(lineup.interests, validation.models or lineup.interests, strict=True):
-        works[f"Refit {trainer.name}"] = place(_resume, model, dataset)
+    for trainer in lineup.interests:
+        works[f"Refit {trainer.name}"] = place(
+            _refit_scorer, (trainer, validation.resumable.get(trainer.name)), dataset
+        )
     models = steps.run_together(works)
     rating = models.pop(0) if winner else None
     orders = validation.order, validation.repeat_order
@@ -176,8 +192,9 @@ def _refit(dataset: Dataset, lineup: Lineup, validation: Validation, steps: Any,
     )
 
 
-def _resume(model: InterestModel | InterestTrainer, dataset: Dataset, progress: Progress) -> InterestModel:
-    return model.resumed(dataset) if isinstance(model, InterestModel) else model.fit(dataset)
+def _refit_scorer(start: tuple[InterestTrainer, Scorer | None], dataset: Dataset, progress: Progress) -> InterestModel:
+    trainer, scorer = start
+    return trainer.fit(dataset, scorer)
 
 
 def _scores(contest: Contest | None, sides: Split, choice: Choice, seconds: dict[str, float], lineup: Lineup) -> Scores:

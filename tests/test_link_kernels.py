@@ -77,7 +77,7 @@ def test_local_regressions_with_every_neighbour_are_the_ridge_regressions():
 def test_transitions_and_votes_go_by_the_gaps_between_places():
     generator = np.random.default_rng(0)
     timelines = Timelines(
-        generator.integers(15, size=200).astype(np.uint32), np.sort(generator.integers(150, size=200))
+        generator.integers(15, size=200).astype(np.uint32), np.sort(generator.integers(150, size=200)).astype(np.int32)
     )
     items, gaps = timelines.items, timelines.places - timelines.places[:, None]
     weights, occurrences, one_hot = (
@@ -87,11 +87,13 @@ def test_transitions_and_votes_go_by_the_gaps_between_places():
     )
     matching, voting = (np.where(abs(gaps) <= 3, row[(gaps + 3).clip(0, 6)], 0) @ one_hot for row in weights)
 
-    best = Lists.blank(15, 6)
+    scores, columns = np.empty((2, 15, 6), "f"), np.empty((2, 15, 6), np.int32)
+    tables = padded(weights.T)
     links.best_transitions(
-        0, 15, occurrences.arrays, items, timelines.places, weights[0], np.ones(15, "f"), best.scores, best.items
+        0, 15, occurrences.arrays, items, timelines.places, tables, np.ones(15, "f"), scores, columns
     )
-    assert np.allclose(best.scores, -np.sort(-(one_hot.T @ matching * (1 - np.eye(15))))[:, :6], rtol=1e-4)
+    for best, nearby in zip(scores, (matching, voting), strict=True):
+        assert np.allclose(best, -np.sort(-(one_hot.T @ nearby * (1 - np.eye(15))))[:, :6], rtol=1e-4)
 
     anchors, contexts = (
         rows.with_values(abs(rows.values)) for rows in (sparse(generator, (9, 15), 0.2), sparse(generator, (9, 15)))

@@ -4,11 +4,10 @@
 """
 
 from dataclasses import replace
-from functools import partial
 
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.tables import make_tables
-from mfcore.training import train
+from mfcore.training import locally, train
 from mfcore.warehouse.loading import Load
 from mfcore.warehouse.models import load_model, save_model
 from mfcore.warehouse.publish import is_intact
@@ -35,7 +34,7 @@ def refresh(session: Session, load: Load, retrain: bool) -> Run:
         steps.say(f"Training: the ratings or the model settings have changed since run {last.run_id}.")
 
     on_workers = settings.dask and not settings.shards  # With shards, each candidate uses all the workers.
-    model, scores = train(inputs.dataset, settings.plan(), steps, session.cluster().remote if on_workers else partial)
+    model, scores = train(inputs.dataset, settings.plan(), steps, session.cluster().remote if on_workers else locally)
     run = replace(inputs.run, model_run_id=inputs.run.run_id, training_key=key, scores=scores)
     return _publish(session, run, inputs, training=run, trained=model, model=model)
 

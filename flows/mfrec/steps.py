@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import Any, Protocol, TypeVar
 
+from mfcore.memory import release_freed_memory
 from mfcore.sql import interruptible
 from mfcore.threads import Progress
 
@@ -33,6 +34,7 @@ class Steps:
         self._advance(name, 0.0)
         with interruptible():
             result = work(lambda done: self._advance(name, min(done, 0.99)))
+        release_freed_memory()
         self._advance(name, 1.0)
         return result
 

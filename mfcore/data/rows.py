@@ -10,7 +10,7 @@ import scipy.sparse
 
 from mfcore.data.ids import UNKNOWN
 from mfcore.kernels.simd import LANE, lanes_of, padded
-from mfcore.kernels.sparse import line_fits, multiply, pair_products, scatter, tally
+from mfcore.kernels.sparse import compact, count_kept, line_fits, multiply, pair_products, scatter, tally
 from mfcore.threads import SMALLEST_JOB, map_rows, map_slices, thread_budget
 
 # Medians and quantiles are taken of at most this many entries.
@@ -166,8 +166,17 @@ class Rows:
 
     def select(self, keep: np.ndarray) -> "Rows":
         """Only the entries where the mask is true, in a matrix of the same shape."""
-        indptr = np.append(0, self.row_sums(keep, np.int64).cumsum())
-        return self._entries(indptr, keep)
+        assert keep.shape == (self.size,) and keep.dtype == bool  # The kernels check no bounds.
+        indptr = np.empty(len(self) + 1, np.int64)
+        count_kept(self.indptr, keep, indptr)
+
+        def kept(array: np.ndarray) -> np.ndarray:
+            bits = f"u{array.itemsize}"  # One kernel serves all types of a size.
+            out = np.empty(indptr[-1], array.dtype)
+            compact(keep, array.view(bits), out.view(bits))
+            return out
+
+        return self._with_entries(indptr, kept)
 
     def take(self, rows: np.ndarray) -> "Rows":
         """Only these rows, in this order. UNKNOWN gives an empty one."""
@@ -186,9 +195,11 @@ class Rows:
         return self.with_values(values if by_column is None else values * by_column.astype(np.float32)[self.indices])
 
     def _entries(self, indptr: np.ndarray, chosen: np.ndarray | slice) -> "Rows":
-        times = None if self.times is None else self.times[chosen]
-        types = None if self.types is None else self.types[chosen]
-        return Rows(indptr, self.indices[chosen], self.values[chosen], self.columns, times, types)
+        return self._with_entries(indptr, lambda array: array[chosen])
+
+    def _with_entries(self, indptr: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> "Rows":
+        times, types = (None if array is None else choose(array) for array in (self.times, self.types))
+        return Rows(indptr, choose(self.indices), choose(self.values), self.columns, times, types)
 
     def renumbered(self, column_of: np.ndarray, columns: int) -> "Rows":
         """Column c becomes column_of[c], or goes if that is negative. Entries keep their order."""

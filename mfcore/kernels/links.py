@@ -3,7 +3,7 @@
 import numpy as np
 
 from mfcore.kernels import shortlist
-from mfcore.kernels.simd import LANE, Lanes, filled, inlined, kernel, load, store
+from mfcore.kernels.simd import LANE, ONE_LANE, Lanes, filled, inlined, kernel, load, prefetch_span, store
 from mfcore.kernels.top import PANEL
 
 Array = np.ndarray
@@ -11,6 +11,8 @@ Sparse = tuple[Array, Array, Array]
 
 # Links to items that are no candidates add into this many spare rows. With one, each would wait for the last.
 SPARE_ROWS = 32
+# Occurrences lie all over the timelines, so the stretch around each is fetched this many occurrences early.
+LOOK_AHEAD = 6
 _PANEL_LANES = (0,) * (PANEL // LANE)
 
 
@@ -47,12 +49,16 @@ def best_of_product(
 
 
 @inlined
-def _span(places, position, window):  # type: ignore[no-untyped-def]
-    """The first and one past the last position whose place is within the window of this one's."""
-    first = last = np.int64(position)
-    while first > 0 and places[position] - places[first - 1] <= window:
+def _stretch(items, places, positions, occurrence, window):  # type: ignore[no-untyped-def]
+    """The first and one past the last position whose place is within the window of this occurrence's."""
+    coming = np.int64(positions[min(occurrence + LOOK_AHEAD, len(positions) - 1)])
+    prefetch_span(items, coming - window, coming + window)
+    prefetch_span(places, coming - window, coming + window)
+    first = last = np.int64(positions[occurrence])
+    place = places[np.uint64(first)]
+    while first > 0 and place - places[np.uint64(first - 1)] <= window:
         first -= 1
-    while last < len(places) and places[last] - places[position] <= window:
+    while last < len(places) and places[np.uint64(last)] - place <= window:
         last += 1
     return np.uint64(first), np.uint64(last)
 
@@ -62,26 +68,32 @@ def best_transitions(
     start: int, stop: int, occurrences: Sparse, items: Array, places: Array, weights: Array, scale: Array,
     scores: Array, columns: Array,
 ) -> None:  # fmt: skip
-    """For items start..stop, the other items that come most often near them in users' timelines.
+    """For items start..stop and for each table, the other items that come most often near them in users' timelines.
 
     items, places: (entries,), all timelines end to end. Entries of one moment share a place, and two users' places are
-    far apart. occurrences: each item's positions in those. weights: (2 window + 1,), for gaps from -window to window.
+    far apart. occurrences: each item's positions in those. weights: (2 window + 1, LANE), each table's weight for the
+    gaps from -window to window. scores, columns: (tables, items, n).
     """
     indptr, positions, _ = occurrences
     window = len(weights) // 2
-    sums, touched = np.zeros(len(scale), np.float32), np.empty(len(scale) + 1, np.uint32)
-    keys = np.empty(shortlist.capacity(scores.shape[1]), np.int64)
+    sums, touched = np.zeros((len(scale), LANE), np.float32), np.empty(len(scale) + 1, np.uint32)
+    last_source = np.full(len(scale), -1, np.int32)  # For each item, the latest one near which it was met.
+    keys = np.empty(shortlist.capacity(scores.shape[2]), np.int64)
     for item in range(start, stop):
         count = 0
-        for position in positions[indptr[item] : indptr[item + 1]]:
-            first, last = _span(places, position, window)
-            for other in range(first, last):
-                weight = weights[places[other] - places[position] + window]
-                if weight > 0 and items[other] != item:
-                    touched[count] = items[other]
-                    count += sums[items[other]] == 0
-                    sums[items[other]] += weight
-        shortlist.best_of_sums(sums, scale, touched[:count], keys, scores[item], columns[item])
+        for occurrence in range(indptr[item], indptr[item + 1]):
+            first, last = _stretch(items, places, positions, occurrence, window)
+            origin = places[positions[occurrence]] - window
+            for position in range(first, last):
+                other = touched[np.uint64(count)] = items[position]
+                count += last_source[other] != item
+                last_source[other] = item
+                store(sums, other, load(sums, other, ONE_LANE) + load(weights, places[position] - origin, ONE_LANE))
+        sums[item] = 0
+        for table in range(len(scores)):
+            shortlist.best_of_sums(
+                sums[:, table], scale, touched[:count], keys, scores[table, item], columns[table, item]
+            )
 
 
 @kernel
@@ -109,14 +121,14 @@ def vote_by_context(
             marks[context_items[entry]] = context_weights[entry]
         count = 0
         for entry in range(anchor_indptr[u], anchor_indptr[u + 1]):
-            for position in positions[indptr[anchor_items[entry]] : indptr[anchor_items[entry] + 1]]:
-                first, last = _span(places, position, window)
-                origin, match = places[position] - window, np.float32(0)
+            for occurrence in range(indptr[anchor_items[entry]], indptr[anchor_items[entry] + 1]):
+                first, last = _stretch(items, places, positions, occurrence, window)
+                origin, match = places[positions[occurrence]] - window, np.float32(0)
                 for other in range(first, last):
                     match += marks[items[other]] * weights[0, np.uint64(places[other] - origin)]
                 say = anchor_weights[entry] * match**power
                 for other in range(first, last):
-                    touched[count] = items[other]
+                    touched[np.uint64(count)] = items[other]
                     count += sums[items[other]] == 0
                     sums[items[other]] += say * weights[1, np.uint64(places[other] - origin)]
         for entry in range(context_indptr[u], context_indptr[u + 1]):
@@ -204,16 +216,19 @@ def follow_links(
 
 
 @kernel
-def follow_dense_links(history: Sparse, panels: Array, size: int, out: Array) -> None:
-    """out = history @ a dense matrix of this size, given as panels. All users pass a panel while it is in the cache."""
-    indptr, indices, values = history
-    panels_per_user = out.shape[1] // PANEL
+def follow_dense_links(histories: tuple[Sparse, ...], panels: Array, size: int, out: Array) -> None:
+    """out[h] = histories[h] @ a dense matrix of this size, given as panels.
+
+    The matrix is far larger than the cache, so all users pass a panel, under all their weightings, while it is there.
+    """
+    _, users, width = out.shape
     for panel in range(len(panels) // size):
-        for u in range(len(out)):
-            total = filled(0, _PANEL_LANES)
-            for entry in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
-                total = total + values[entry] * load(panels, panel * size + indices[entry], _PANEL_LANES)
-            store(out, u * panels_per_user + panel, total)
+        for h, (indptr, indices, values) in enumerate(histories):
+            for u in range(users):
+                total = filled(0, _PANEL_LANES)
+                for entry in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
+                    total = total + values[entry] * load(panels, panel * size + indices[entry], _PANEL_LANES)
+                store(out, (h * users + u) * (width // PANEL) + panel, total)
 
 
 @kernel

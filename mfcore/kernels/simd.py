@@ -146,6 +146,13 @@ def prefetch(_: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     return types.void(matrix, index, lanes), emit
 
 
+@inlined
+def prefetch_span(array, first, stop):  # type: ignore[no-untyped-def]
+    """Start to bring array[first:stop] into the cache. Its elements have four bytes, and it may end before `stop`."""
+    for lane in range(first // LANE, stop // LANE + 2, 2):
+        prefetch(array, lane, ONE_LANE)
+
+
 @intrinsic
 def filled(_: Any, value: Any, lanes: Any) -> Any:
     """A vector with this value everywhere."""

@@ -29,6 +29,26 @@ def scatter(keys: Array, indices: Array, payload: Array, cursor: Array, out_indi
 
 
 @kernel
+def count_kept(indptr: Array, keep: Array, new_indptr: Array) -> None:
+    """Fill in the row pointers of the matrix that has only the entries where `keep` is true."""
+    kept = new_indptr[0] = 0
+    for r in range(len(indptr) - 1):
+        for entry in range(np.uint64(indptr[r]), np.uint64(indptr[r + 1])):
+            kept += keep[entry]
+        new_indptr[r + 1] = kept
+
+
+@kernel
+def compact(keep: Array, source: Array, out: Array) -> None:
+    """out[:] = source[keep]. With no branch on the mask, this is several times quicker than NumPy."""
+    entry = place = np.uint64(0)
+    while place < len(out):
+        out[place] = source[entry]
+        place += np.uint64(keep[entry])
+        entry += np.uint64(1)
+
+
+@kernel
 def pair_products(rows: Array, columns: Array, left: Array, right: Array, out: Array) -> None:
     """out[n] = left[rows[n]] . right[columns[n]], for matrices of any one width."""
     for pair in range(len(rows)):

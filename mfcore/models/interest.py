@@ -70,6 +70,8 @@ class InterestTrainer(Options):
     takes_shards: ClassVar[bool] = False
     # Whether it only counts, and so is quick. Then it is not stored, and each update learns it anew.
     is_relearnt: ClassVar[bool] = False
+    # Whether it has a `resume` of its own. Otherwise its scorer is dropped after validation, to free the memory.
+    resumes: ClassVar[bool] = False
 
     seed: Seed = 0
 
@@ -88,10 +90,11 @@ class InterestTrainer(Options):
         """Take in what is new with no training. The scorer has the data's items already."""
         return scorer
 
-    def fit(self, data: Ratings | Dataset) -> "InterestModel":
+    def fit(self, data: Ratings | Dataset, start: Scorer | None = None) -> "InterestModel":
+        """Train. `start` is a scorer that this trainer learnt from an earlier part of the data, with the same items."""
         dataset = Dataset.of(data)
         with thread_budget():
-            return self.model_of(self.learn(dataset), dataset)
+            return self.model_of(self.resume(start, dataset) if start else self.learn(dataset), dataset)
 
     def model_of(self, scorer: Scorer, dataset: Dataset) -> "InterestModel":
         return InterestModel(self, dataset.items, dataset.norms, dataset.picks.column_counts, scorer)
@@ -112,11 +115,6 @@ class InterestModel:
         rows = self.items.find(items.values)
         scorer = self.scorer and self.scorer.reindexed(rows, len(self.items))
         return replace(self, items=items, counts=take_rows(self.counts, rows), scorer=scorer)
-
-    def resumed(self, dataset: Dataset) -> "InterestModel":
-        """Trained on this data, which has the same items and more events."""
-        with thread_budget():
-            return self.trainer.model_of(self.trainer.resume(self.scorer, dataset), dataset)
 
     def updated(self, dataset: Dataset) -> "InterestModel":
         """With the data's items, present and event types. Other norms stay, as the ranker knows their meaning."""

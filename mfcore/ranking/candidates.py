@@ -19,7 +19,7 @@ from mfcore.threads import map_slices, thread_budget
 FEWEST_CANDIDATES, CANDIDATES_PER_PLACE, SPARE_CANDIDATES = 100, 6, 40
 # A proposal at rank r earns 1 / (r + this), as in reciprocal rank fusion.
 RANK_OFFSET = 10
-CANDIDATES_PER_BLOCK = 25_600
+CANDIDATES_PER_BLOCK = 64_000
 FUSED = "candidates: fused rank"
 
 Panel = dict[str, tuple[Scorer, Norms]]  # The scorers by name, each with the norms by which it reads a history.

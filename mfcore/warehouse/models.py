@@ -27,29 +27,23 @@ _CLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (Recommender, FactorModel, Round, Penalty, Prior, InterestModel, Norms, Rows, Panels, Blend, Ranker)
 }
-PIECE_BYTES, PIECES_PER_INSERT = 4 << 20, 8
+WORD_BYTES = 8
 
 
 def save_model(connection: Connection, run_id: int, recommender: Recommender) -> None:
     """Rules are left out: a model is always used under the day's own."""
-    data, table = memoryview(to_bytes(recommender)), f"models.run_{run_id:d}"
-    connection.execute(f"CREATE OR REPLACE TABLE {table} (piece INTEGER, bytes BLOB USING COMPRESSION uncompressed)")
-    starts = range(0, len(data), PIECE_BYTES)
-    # A few pieces at a time, because each passes through two copies on its way in.
-    for first in range(0, len(starts), PIECES_PER_INSERT):
-        pieces = [bytes(data[at : at + PIECE_BYTES]) for at in starts[first : first + PIECES_PER_INSERT]]
-        frame = pl.DataFrame({"bytes": pieces}).with_row_index(offset=first)
-        query_frame(connection, f"INSERT INTO {table} FROM frame", frame)
+    # DuckDB writes a long column of numbers straight to its file. BLOBs would go through its log, ten times slower.
+    table, words = f"models.run_{run_id:d}", np.frombuffer(to_bytes(recommender), np.uint64)
+    connection.execute(f"CREATE OR REPLACE TABLE {table} (word UBIGINT USING COMPRESSION uncompressed)")
+    query_frame(connection, f"INSERT INTO {table} FROM frame", pl.DataFrame({"word": words}))
 
 
 def load_model(connection: Connection, run_id: int) -> Recommender:
     """The scorers that only count are not stored, so `fold_in` must come before any list."""
-    return from_bytes(read_model_bytes(connection, run_id))
-
-
-def read_model_bytes(connection: Connection, run_id: int) -> bytes:
-    pieces = connection.sql(f"SELECT piece, bytes FROM models.run_{run_id:d}").fetchall()
-    return b"".join(piece for _, piece in sorted(pieces))
+    file = BytesIO()
+    for batch in pl.scan_arrow_c_stream(connection.sql(f"FROM models.run_{run_id:d}")).collect_batches():
+        file.write(batch["word"].to_numpy().data)
+    return from_bytes(file.getvalue())
 
 
 def to_bytes(recommender: Recommender) -> bytes:
@@ -76,6 +70,7 @@ def to_bytes(recommender: Recommender) -> bytes:
 
     structure = json.dumps(recommender, default=encode).encode()
     np.savez(file := BytesIO(), structure=np.frombuffer(structure, np.uint8), **arrays)
+    file.write(bytes(-file.tell() % WORD_BYTES))  # An archive may be followed by padding.
     return file.getvalue()
 
 

@@ -54,12 +54,12 @@ class DenseLinkScorer(Scorer):
     def fold_in(self, users: Histories) -> dict[str, np.ndarray]:
         """The scores of all linked items under each weighting. A last column of zeros stands for the others."""
         users, size = users.capped, self.weights.size
-        scores = {}
-        for name in (name for name in WEIGHTINGS if name in users.weightings):
-            history = users.weighted(name).renumbered(self.place_after - 1, size)
-            scores[name] = np.zeros((len(users), (size // PANEL + 1) * PANEL), np.float32)
-            kernels.follow_dense_links(history.arrays, self.weights.panels, size, scores[name])
-        return scores
+        names = [name for name in WEIGHTINGS if name in users.weightings]
+        histories = tuple(users.weighted(name).renumbered(self.place_after - 1, size).arrays for name in names)
+        scores = np.empty((len(names), len(users), (size // PANEL + 1) * PANEL), np.float32)
+        scores[:, :, size:] = 0
+        kernels.follow_dense_links(histories, self.weights.panels, size, scores)
+        return dict(zip(names, scores, strict=True))
 
     def propose(self, users: dict[str, np.ndarray], eligible: Eligible, n: int) -> list[Lists]:
         own, *_ = users.values()

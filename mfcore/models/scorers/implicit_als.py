@@ -25,6 +25,7 @@ class ImplicitALS(FactorTrainer):
     """
 
     name: ClassVar[str] = "implicit_als"
+    resumes: ClassVar[bool] = True
     takes_shards: ClassVar[bool] = True
 
     factors: Factors | Auto = "auto"

@@ -49,6 +49,7 @@ class NextItem(InterestTrainer):
     """See `models.sequence`. A new user needs no solve: their vector is a sum over their items."""
 
     name: ClassVar[str] = "next_item"
+    resumes: ClassVar[bool] = True
 
     epochs: Positive | Auto = "auto"
     """The passes over the events. "auto" is 5, and fewer for more than 800,000 events."""

@@ -10,6 +10,7 @@ from mfcore.data.histories import Histories, latest_entries
 from mfcore.data.lists import Lists
 from mfcore.data.rows import Rows
 from mfcore.kernels.links import best_transitions
+from mfcore.kernels.simd import padded
 from mfcore.models.interest import InterestTrainer
 from mfcore.models.scorers.links import MOST_USERS, LinkScorer, neighbour_count
 from mfcore.threads import map_rows
@@ -39,7 +40,8 @@ class Timelines:
         moments_back = timeline.moments_back[timeline.order]
         starts = np.flatnonzero((np.diff(rows, prepend=-1) != 0) | (np.diff(moments_back, prepend=-1) != 0))
         sizes = np.diff(starts, append=len(rows))
-        return cls(users.picks.indices[timeline.order], np.repeat(starts + sizes // 2, sizes) + rows * WINDOW)
+        places = np.repeat(starts + sizes // 2, sizes) + rows * WINDOW
+        return cls(users.picks.indices[timeline.order], places.astype(np.int32))
 
     def occurrences(self, item_count: int) -> Rows:
         """Each item's positions."""
@@ -63,10 +65,10 @@ class Transitions(InterestTrainer):
         target_scale = (popularity**-TARGET_POWER).astype(np.float32)
         source_scale = popularity**-SOURCE_POWER * occurrences.counts / np.maximum(sample.counts, 1)
 
-        def links(weights: np.ndarray) -> Rows:
-            best = Lists.blank(size, neighbour_count(size))
-            arguments = sample.arrays, items, places, weights.astype(np.float32), target_scale, best.scores, best.items
-            map_rows(lambda start, stop: best_transitions(start, stop, *arguments), sample.indptr * 8, 200)
-            return best.to_rows(size).scaled(source_scale)
-
-        return LinkScorer({name: links(weights) for name, weights in GAP_WEIGHTS.items()}, "recent")
+        weights = padded(np.column_stack(list(GAP_WEIGHTS.values())))
+        shape = len(GAP_WEIGHTS), size, neighbour_count(size)
+        scores, columns = np.empty(shape, np.float32), np.empty(shape, np.int32)
+        arguments = sample.arrays, items, places, weights, target_scale, scores, columns
+        map_rows(lambda start, stop: best_transitions(start, stop, *arguments), sample.indptr * 8, 200)
+        tables = (Lists(*best).to_rows(size).scaled(source_scale) for best in zip(columns, scores, strict=True))
+        return LinkScorer(dict(zip(GAP_WEIGHTS, tables, strict=True)), "recent")

@@ -22,7 +22,7 @@ from mfcore.models.scorers.popular import Popular
 from mfcore.ranking.blend import BESTSELLERS, Blend
 from mfcore.ranking.recommender import Recommender
 from mfcore.sql import Connection
-from mfcore.warehouse.models import read_model_bytes, save_model
+from mfcore.warehouse.models import save_model
 from mfcore.warehouse.runs import kept_models
 
 PANEL = 64  # Format 1 stored links in panels of this many targets.
@@ -32,7 +32,8 @@ def upgrade(connection: Connection) -> None:
     if run_ids := kept_models(connection):
         [(median_weight,)] = connection.sql("SELECT median(rating) FROM ratings WHERE rating > 0").fetchall()
         for run_id in run_ids:
-            old = _read(read_model_bytes(connection, run_id))
+            pieces = connection.sql(f"SELECT piece, bytes FROM models.run_{run_id:d}").fetchall()
+            old = _read(b"".join(piece for _, piece in sorted(pieces)))
             save_model(connection, run_id, _converted(old, median_weight or 1.0))
 
 
