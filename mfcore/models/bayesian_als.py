@@ -1,6 +1,7 @@
 """Bayesian matrix factorisation by Gibbs sampling."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -21,10 +22,11 @@ BURN_IN = 10
 DRAWS_PER_ROUND = 6
 # The first sweeps use a fixed prior, as the random start says nothing about the true one.
 SWEEPS_WITH_FIXED_PRIOR = 2
-# Each draw lands on the far side of its posterior from the last, so their noise cancels in a third of the sweeps.
-RELAXATION = 1.7
-# Conjugate gradients that stop early make draws too timid, most of all for rows with few ratings.
-STEPS, TOLERANCE, TOLERANCE_FOR_DENSE_DATA = 12, 1e-5, 3e-3
+# Over-relaxed draws land on alternate sides of the posterior, so their noise cancels in half the sweeps or fewer.
+# Rows with few ratings want less of that, as it slows the learning of their prior. They also want exact solves:
+# conjugate gradients that stop early make their draws too timid.
+USUAL_DRAW = Effort(steps=12, tolerance=1e-5, relaxation=1.45)
+DRAW_FOR_DENSE_DATA = Effort(steps=12, tolerance=3e-3, relaxation=1.7)
 # The scatter that the prior on each side's covariance adds, in standardised units.
 PRIOR_SCATTER = 0.5
 
@@ -45,15 +47,15 @@ class BayesianALS(RatingTrainer):
     factors: Factors = 31
     """The length of each draw's vectors: one less than a multiple of 8 is fastest. The model has twice as many."""
     sweeps: Count | Auto = "auto"
-    """The draws. "auto" falls from 100 to 24 as the data grows, and is a third less to validate large, dense data."""
+    """The draws. "auto" falls from 100 to 24 as the data grows, and is cut by up to half to validate large data."""
 
     def sweep_count(self, rows: Rows, is_trial: bool) -> int:
         if self.sweeps != "auto":
             return self.sweeps
         work = rows.size + ROW_COST * (len(rows) + rows.columns)
-        sweeps = int(np.clip(100 * (6e5 / work) ** 0.45, 24, 100))
+        sweeps = int(np.clip(100 * (1.1e6 / work) ** 0.6, 24, 100))
         # Where rows have many ratings, later draws lower the error only a little. A large trial does without them.
-        return 2 * sweeps // 3 if is_trial and _is_dense(rows) and rows.size > 500_000 else sweeps
+        return max(sweeps // 2, 16) if is_trial and _is_dense(rows) and rows.size > 500_000 else sweeps
 
     def rounds(self, problem: Problem) -> Iterator[State]:
         random, pools = problem.random, ItemPools.of(problem.centred.by_item)
@@ -66,11 +68,11 @@ class BayesianALS(RatingTrainer):
 
         sweeps = self.sweep_count(by_user, problem.is_trial)
         burn_in = min(sweeps // 4, BURN_IN)
-        tolerance = TOLERANCE_FOR_DENSE_DATA if _is_dense(by_user) and by_user.size > 2_000_000 else TOLERANCE
+        draw = DRAW_FOR_DENSE_DATA if _is_dense(by_user) and by_user.size > 2_000_000 else USUAL_DRAW
         precision = 1.0
         for sweep in range(1, sweeps + 1):
             is_early = sweep <= SWEEPS_WITH_FIXED_PRIOR
-            effort = Effort(STEPS, tolerance, relaxation=1.0 if is_early else RELAXATION)
+            effort = replace(draw, relaxation=1.0) if is_early else draw
             for own, other in ((users, items), (items, users)):
                 prior = own.fixed_prior() if is_early else own.draw_prior()
                 loss = own.draw_rows(other, prior, precision, effort)
