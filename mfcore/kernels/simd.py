@@ -215,6 +215,43 @@ def dot(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def add_pair_products(_: Any, totals: Any, pair: Any, pairs: Any) -> Any:
+    """Add, to an int32 total in each lane, the dot product of two int16 pairs: the one given and the lane's own.
+
+    The vectors hold these as raw bits. Most processors do this in one instruction, with twice a float's throughput.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = totals.piece.count
+        halves, words, wide = (
+            ir.VectorType(ir.IntType(bits), count * size) for bits, count in ((16, 2), (32, 1), (32, 2))
+        )
+        operands = (_pieces(context, builder, *operand, totals) for operand in zip(args, signature.args, strict=True))
+        sums = []
+        for total, *factors in zip(*operands, strict=True):
+            products = builder.mul(*(builder.sext(builder.bitcast(each, halves), wide) for each in factors))
+            dots = builder.add(*(_pick(builder, products, range(half, 2 * size, 2)) for half in (0, 1)))
+            sums.append(builder.bitcast(builder.add(builder.bitcast(total, words), dots), totals.piece))
+        return cgutils.pack_array(builder, sums)
+
+    return (totals(totals, pair, pairs), emit) if pair == types.float32 else None
+
+
+@intrinsic
+def totals_as_floats(_: Any, totals: Any) -> Any:
+    """The values of the totals that `add_pair_products` made."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = ir.VectorType(ir.IntType(32), totals.piece.count)
+        pieces = cgutils.unpack_tuple(builder, args[0], totals.llvm.count)
+        return cgutils.pack_array(
+            builder, [builder.sitofp(builder.bitcast(each, words), totals.piece) for each in pieces]
+        )
+
+    return totals(totals), emit
+
+
+@intrinsic
 def above(_: Any, vector: Any, limit: Any) -> Any:
     """A uint64 with a bit for each of 64 lanes that is over the limit."""
 

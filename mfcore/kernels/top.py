@@ -4,36 +4,73 @@ import numpy as np
 
 from mfcore.kernels import shortlist
 from mfcore.kernels.shortlist import EMPTY
-from mfcore.kernels.simd import LANE, above, filled, kernel, load, lowest_bit, padded, store
+from mfcore.kernels.simd import (
+    LANE,
+    above,
+    add_pair_products,
+    filled,
+    inlined,
+    kernel,
+    load,
+    lowest_bit,
+    padded_zeros,
+    totals_as_floats,
+)
 
 Array = np.ndarray
 
 PANEL = 64  # Items scored at once, in registers.
 _LANES = (0,) * (PANEL // LANE)
+# The longest rounded vector. It fits int16, and the product of two fits int32.
+LONGEST = 32_000
 _ONE = np.uint64(1)
 
 
 def as_panels(matrix: Array) -> Array:
     """(items, k) as (panels x k, PANEL), where row p k + j holds column j of the items of panel p."""
-    whole = np.zeros((-(-len(matrix) // PANEL) * PANEL, matrix.shape[1]), np.float32)
-    whole[: len(matrix)] = matrix
-    by_panel = whole.reshape(len(whole) // PANEL, PANEL, matrix.shape[1]).transpose(0, 2, 1)
-    return padded(by_panel.reshape(-1, PANEL))
+    (items, k), whole_panels = matrix.shape, len(matrix) // PANEL
+    panels = padded_zeros(-(-items // PANEL) * k, PANEL)
+    by_item = panels.reshape(-1, k, PANEL).transpose(0, 2, 1)
+    by_item[:whole_panels] = matrix[: whole_panels * PANEL].reshape(whole_panels, PANEL, k)
+    by_item[whole_panels:, : items % PANEL] = matrix[whole_panels * PANEL :]
+    return panels
+
+
+def rounded(vectors: Array, group: int = 1) -> tuple[Array, Array]:
+    """Round the vectors to int16 multiples of a unit, which each group of consecutive ones shares.
+
+    Returns the multiples, with each two packed into the bits of a float32, and the groups' units.
+    """
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    units = (np.fmax.reduceat(lengths, np.arange(0, len(vectors), group)) / LONGEST).astype(np.float32)
+    multiples = np.zeros((len(vectors), vectors.shape[1] + vectors.shape[1] % 2), np.int16)
+    with np.errstate(all="ignore"):  # With a unit of 0, or with none, the multiples do not matter.
+        multiples[:, : vectors.shape[1]] = np.rint(vectors / np.repeat(units, group)[: len(vectors), None])
+    return multiples.view(np.float32), units
+
+
+@inlined
+def _passing(totals, rounding, unit, worst):  # type: ignore[no-untyped-def]
+    """A bit for each item of a panel whose score may be over the worst that is kept."""
+    return above(unit * totals_as_floats(totals) + unit * rounding, worst)
 
 
 @kernel
 def keep_best(
-    vectors: Array, panels: Array, allowed: Array, barred: tuple[Array, Array, Array], place_of: Array,
-    exact: tuple[Array, Array, Array], scores: Array, places: Array,
+    user_bounds: tuple[Array, Array], item_bounds: tuple[Array, Array], allowed: Array,
+    barred: tuple[Array, Array, Array], place_of: Array, exact: tuple[Array, Array, Array],
+    scores: Array, places: Array,
 ) -> int:  # fmt: skip
     """Fill scores and places (users, n) with each user's best items, best first, and EMPTY where they run out.
 
-    Items stand in places, PANEL to a panel. A score is vectors[user] . the place's column of `panels`.
+    Items stand in places, PANEL to a panel. exact: user factors, and item factors and biases by place. A score is
+    bias + user factors . item factors, and is worked out only where a cheap bound says that it may be among the best.
+    That is the product of user_bounds and item_bounds, which come from `rounded`. The items' are laid out as panels.
     allowed: (panels,) bits. barred: a sparse matrix of users by items, which place_of (items,) places.
-    exact: user factors, and item factors and biases by place. Unless they are empty, the score above is only an upper
-    bound of bias + user factors . item factors, which counts in its place. Returns how many scores got a closer look.
+    Returns how many scores were worked out.
     """
     users, n = scores.shape
+    (vectors, units), (panels, panel_units) = user_bounds, item_bounds
     k = vectors.shape[1]
     user_factors, item_factors, item_bias = exact
     barred_indptr, barred_items, _ = barred
@@ -44,7 +81,9 @@ def keep_best(
         for entry in range(barred_indptr[r], barred_indptr[r + 1]):
             place = place_of[barred_items[entry]]
             barred_bits[place // PANEL, r] |= _ONE << np.uint64(place % PANEL)
-    spilled, promising = np.empty((2, PANEL), np.float32), np.empty(2, np.uint64)
+    # Rounding moves each element by up to a half, so it moves a product of two vectors by less than this.
+    rounding = np.float32(1.1 * LONGEST * np.sqrt(2 * k))
+    promising = np.empty(2, np.uint64)
     looked_at = 0
 
     for panel in range(len(allowed)):
@@ -56,25 +95,23 @@ def keep_best(
             of_first = of_second = filled(0, _LANES)
             for j in range(k):
                 column = load(panels, panel * k + j, _LANES)
-                of_first, of_second = of_first + vectors[first, j] * column, of_second + vectors[second, j] * column
-            first_bits, second_bits = above(of_first, worst[first]), above(of_second, worst[second])
+                of_first = add_pair_products(of_first, vectors[first, j], column)
+                of_second = add_pair_products(of_second, vectors[second, j], column)
+            first_bits = _passing(of_first, rounding, units[first] * panel_units[panel], worst[first])
+            second_bits = _passing(of_second, rounding, units[second] * panel_units[panel], worst[second])
             if not first_bits | second_bits:
                 continue
-            store(spilled, 0, of_first)
-            store(spilled, 1, of_second)
             promising[0], promising[1] = first_bits, second_bits
             for r in range(first, second + 1):
                 bits = promising[r - first] & allowed[panel] & ~barred_bits[panel, r]
                 while bits:
-                    lane = lowest_bit(bits)
+                    place = panel * PANEL + lowest_bit(bits)
                     bits &= bits - _ONE
-                    score, place = spilled[r - first, lane], panel * PANEL + lane
-                    if len(item_bias) and score > worst[r]:
-                        looked_at += 1
-                        score = np.float32(0)
-                        for j in range(user_factors.shape[1]):
-                            score += user_factors[r, j] * item_factors[np.uint64(place), j]
-                        score += item_bias[place]
+                    looked_at += 1
+                    score = np.float32(0)
+                    for j in range(user_factors.shape[1]):
+                        score += user_factors[r, j] * item_factors[np.uint64(place), j]
+                    score += item_bias[place]
                     if score > worst[r]:
                         keys[r, counts[r]] = shortlist.key_of(score, place)
                         counts[r] += 1

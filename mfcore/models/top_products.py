@@ -16,42 +16,51 @@ USERS_PER_JOB = 256
 # Below this many multiplications, looking for a shortcut costs more than it saves.
 WORTH_BOUNDING = 2e9
 # The cost of one closer look, in multiplications of the panel loop.
-LOOK_COST = 900
-_NO_FACTORS, _NO_BIAS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
+LOOK_COST = 1500
 
 
 @dataclass(frozen=True, eq=False)
 class ItemIndex:
-    """Item vectors, laid out for the kernel. Likely winners come first: that breaks ties, and fills lists early."""
+    """Items, laid out for the kernel. Likely winners come first: that breaks ties, and fills lists early."""
 
     order: np.ndarray
     place_of: np.ndarray
-    panels: np.ndarray
-    # If these are given, by place, the vectors only bound a score, which is bias + user factors . item factors.
-    factors: np.ndarray
+    factors: np.ndarray  # By place, as is the bias. A score is bias + user factors . item factors.
     bias: np.ndarray
+    bounds: tuple[np.ndarray, np.ndarray]  # The panels of rounded vectors that bound the scores, and their units.
 
     @classmethod
     def of(
-        cls, vectors: np.ndarray, promise: np.ndarray, exact: tuple[np.ndarray, np.ndarray] | None = None
+        cls, factors: np.ndarray, promise: np.ndarray, bias: np.ndarray | None = None, bounds: np.ndarray | None = None
     ) -> "ItemIndex":
+        """Items with a bias need `bounds`: vectors whose product with a user's own is no less than the score."""
         order = np.argsort(-promise, kind="stable")
-        factors, bias = (_packed(array[order]) for array in exact) if exact else (_NO_FACTORS, _NO_BIAS)
-        return cls(order, np.argsort(order), top.as_panels(vectors[order]), factors, bias)
+        placed = _packed(factors[order])
+        multiples, units = top.rounded(placed if bounds is None else bounds[order], top.PANEL)
+        bias = np.zeros(len(factors)) if bias is None else bias
+        return cls(order, np.argsort(order), placed, _packed(bias[order]), (top.as_panels(multiples), units))
 
-    def best(self, user_vectors: np.ndarray, eligible: Eligible, n: int, factors: np.ndarray = _NO_FACTORS) -> Lists:
-        return self.search(user_vectors, eligible, n, factors)[0]
+    def among_first(self, eligible: Eligible, most: int) -> Eligible:
+        """Allow only the most promising of the allowed items."""
+        if len(self.order) <= most:
+            return eligible
+        allowed = np.zeros_like(eligible.allowed)
+        allowed[self.order[eligible.allowed[self.order]][:most]] = True
+        return Eligible(allowed, eligible.barred)
 
-    def search(self, user_vectors: np.ndarray, eligible: Eligible, n: int, factors: np.ndarray) -> tuple[Lists, int]:
-        """The lists, and how many scores needed the exact product."""
+    def best(self, user_factors: np.ndarray, eligible: Eligible, n: int) -> Lists:
+        return self.search(user_factors, user_factors, eligible, n)[0]
+
+    def search(self, user_factors: np.ndarray, bounds: np.ndarray, eligible: Eligible, n: int) -> tuple[Lists, int]:
+        """Return the lists, and how many scores needed the exact product."""
         is_allowed = np.zeros(-(-len(self.order) // top.PANEL) * top.PANEL, bool)
         is_allowed[: len(self.order)] = eligible.allowed[self.order]
         search_block = partial(self._search_block, np.packbits(is_allowed, bitorder="little").view(np.uint64), n)
-        places, scores, looked_at = eligible.barred.stacked(search_block, _packed(user_vectors), _packed(factors))
+        places, scores, looked_at = eligible.barred.stacked(search_block, _packed(user_factors), _packed(bounds))
         return Lists(np.append(self.order, EMPTY).astype(np.int32)[places], scores), int(looked_at.sum())
 
     def _search_block(
-        self, allowed_bits: np.ndarray, n: int, barred: Rows, vectors: np.ndarray, factors: np.ndarray
+        self, allowed_bits: np.ndarray, n: int, barred: Rows, factors: np.ndarray, bounds: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         lists = Lists.blank(len(barred), n)
 
@@ -59,7 +68,9 @@ class ItemIndex:
             theirs = barred.indptr[rows.start : rows.stop + 1], barred.indices, barred.values
             exact = factors[rows], self.factors, self.bias
             out = lists.scores[rows], lists.items[rows]
-            return top.keep_best(vectors[rows], self.panels, allowed_bits, theirs, self.place_of, exact, *out)
+            return top.keep_best(
+                top.rounded(bounds[rows]), self.bounds, allowed_bits, theirs, self.place_of, exact, *out
+            )
 
         return lists.items, lists.scores, np.array(map_slices(search, len(barred), USERS_PER_JOB))
 
@@ -82,10 +93,14 @@ def best_products(
     variances = np.sum(item_factors @ gram(sample).astype(np.float32) * item_factors, axis=1) / len(sample)
     promise = item_bias + item_factors @ sample.mean(axis=0) + 2 * np.sqrt(np.abs(variances))
 
+    # The biases are brought to the size of the factors, so that rounding loses neither beside the other.
+    bias_unit = np.abs(item_bias).max(initial=0) / (np.abs(item_factors).max(initial=0) or 1) or 1.0
+    scaled_bias = (item_bias + 1e-5 * np.abs(item_bias)) / bias_unit
+
     def search(directions: np.ndarray, factors: np.ndarray, eligible: Eligible) -> tuple[Lists, int]:
-        item_vectors = _bounding_vectors(item_factors, directions, item_bias + 1e-5 * np.abs(item_bias))
-        index = ItemIndex.of(item_vectors, promise, exact=(item_factors, item_bias))
-        return index.search(_bounding_vectors(factors, directions, 1), eligible, n, factors)
+        item_vectors = _bounding_vectors(item_factors, directions, scaled_bias)
+        index = ItemIndex.of(item_factors, promise, item_bias, item_vectors)
+        return index.search(factors, _bounding_vectors(factors, directions, bias_unit * item_bias.any()), eligible, n)
 
     if users * int(eligible.allowed.sum()) * k < WORTH_BOUNDING:
         return search(np.eye(k), user_factors, eligible)[0]

@@ -63,7 +63,7 @@ class FactorScorer(Scorer):
         return solve(users.picks), users.capped
 
     def propose(self, users: tuple[np.ndarray, Histories], eligible: Eligible, n: int) -> list[Lists]:
-        return [self._index.best(users[0], most_picked(eligible, self._index), n)]
+        return [self._index.best(users[0], self._index.among_first(eligible, MOST_PROPOSABLE), n)]
 
     def score(self, users: tuple[np.ndarray, Histories], candidates: np.ndarray) -> Signals:
         vectors, histories = users
@@ -84,12 +84,3 @@ class FactorScorer(Scorer):
     @cached_property
     def _directions(self) -> np.ndarray:
         return padded(unit(self.factors))
-
-
-def most_picked(eligible: Eligible, index: ItemIndex) -> Eligible:
-    """Only the first of the allowed items in the index, so that a huge catalogue costs no more than a large one."""
-    if len(index.order) <= MOST_PROPOSABLE:
-        return eligible
-    allowed = np.zeros_like(eligible.allowed)
-    allowed[index.order[eligible.allowed[index.order]][:MOST_PROPOSABLE]] = True
-    return Eligible(allowed, eligible.barred)

@@ -10,7 +10,7 @@ from mfcore.data.dataset import Dataset
 from mfcore.data.histories import Histories
 from mfcore.data.lists import Eligible, Lists
 from mfcore.models.interest import InterestTrainer, Scorer, Signals
-from mfcore.models.scorers.factors import most_picked
+from mfcore.models.scorers.factors import MOST_PROPOSABLE
 from mfcore.models.scorers.vectors import products
 from mfcore.models.sequence import Descent, Weights, encode, timelines_of
 from mfcore.models.top_products import ItemIndex
@@ -33,7 +33,7 @@ class NextItemScorer(Scorer):
         return encode(timelines_of(users.capped), self.inputs)
 
     def propose(self, users: np.ndarray, eligible: Eligible, n: int) -> list[Lists]:
-        return [self._index.best(users, most_picked(eligible, self._index), n)]
+        return [self._index.best(users, self._index.among_first(eligible, MOST_PROPOSABLE), n)]
 
     def score(self, users: np.ndarray, candidates: np.ndarray) -> Signals:
         [logits] = products(users[None], self.outputs, candidates)

@@ -32,7 +32,9 @@ class PopularityScorer(Scorer):
         return self.recent_counts[:, 1] + np.float32(1e-4) * self.counts if self.recent_counts.size else self.counts
 
     def propose(self, users: Histories, eligible: Eligible, n: int) -> list[Lists]:
-        return [index.best(np.ones((len(users), 1)), eligible, n) for index in self._indexes]
+        enough = n + int(eligible.barred.counts.max(initial=0))  # No user's list reaches further down the order.
+        ones = np.ones((len(users), 1))
+        return [index.best(ones, index.among_first(eligible, enough), n) for index in self._indexes]
 
     def score(self, users: Histories, candidates: np.ndarray) -> Signals:
         """These are logarithms, so that the ranker can take ratios by subtracting."""
