@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfcore.kernels.simd import LANE, Lanes, dot, kernel, load, prefetch, store
+from mfcore.kernels.simd import Lanes, dot, kernel, load, prefetch, prefetch_span, store
 
 Array = np.ndarray
 
@@ -11,8 +11,7 @@ BIAS, FACTOR_PENALTY, BIAS_PENALTY = 0, 1, 2
 # In standard deviations. It spares ordinary ratings, and keeps a wild one from throwing the factors off.
 LARGEST_ERROR = np.float32(8)
 # A user's errors are found this many at a time, before their steps: one by one, each would wait for the last step.
-BATCH = 12
-_ONE_LANE = (0,)
+BATCH = 16
 
 
 @kernel
@@ -42,9 +41,9 @@ def descend(
     for turn in range(len(users)):
         u, following, ahead = users[turn], users[min(turn + 1, last)], users[min(turn + 2, last)]
         prefetch(user_factors, ahead, lanes)
-        for line in range(firsts[ahead] // LANE, min(stops[ahead], firsts[ahead] + 64) // LANE + 1, 2):
-            prefetch(indices, line, _ONE_LANE)
-            prefetch(targets, line, _ONE_LANE)
+        early_stop = min(stops[ahead], firsts[ahead] + 64)
+        prefetch_span(indices, firsts[ahead], early_stop)
+        prefetch_span(targets, firsts[ahead], early_stop)
         p, bias = load(user_factors, u, lanes), user_scalars[u, BIAS]
         decay, bias_decay = step * user_scalars[u, FACTOR_PENALTY], user_scalars[u, BIAS_PENALTY]
         squares = np.float32(0)
@@ -59,21 +58,20 @@ def descend(
                 error = targets[entry] - bias - item_scalars[i, BIAS] - dot(p, load(item_factors, i, lanes))
                 squares += error * error
                 errors[t] = min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
-            echo = np.float32(0)  # The user's step reads the moved items; this takes their moves back out.
+            moved = (one / (one + decay * np.float32(count))) * p
+            pull = -np.float32(count) * bias_decay * bias
             for t in range(count):
                 i, error = indices[np.uint64(first + t)], errors[t]
-                echo += error * error
                 if coming + t < coming_stop:
                     prefetch(item_factors, indices[np.uint64(coming + t)], lanes)
                 keep = max(one - step * item_scalars[i, FACTOR_PENALTY], np.float32(0))
-                store(item_factors, i, keep * load(item_factors, i, lanes) + (step * error) * p)
+                q = load(item_factors, i, lanes)
+                moved = moved + (step * error) * q
+                store(item_factors, i, keep * q + (step * error) * p)
                 item_scalars[i, BIAS] += bias_step * (error - item_scalars[i, BIAS_PENALTY] * item_scalars[i, BIAS])
-            p = (one / (one + decay * np.float32(count)) - step * step * echo) * p
-            pull = -np.float32(count) * bias_decay * bias
-            for t in range(count):
-                p = p + (step * errors[t]) * load(item_factors, indices[np.uint64(first + t)], lanes)
-                pull += errors[t]
-            bias += bias_step * pull
+                pull += error
+            p = moved
+            bias += min(bias_step, one / np.float32(count)) * pull  # A batch must not carry it past its best value.
         store(user_factors, u, p)
         user_scalars[u, BIAS] = bias
         total += float(squares)
