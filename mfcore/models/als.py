@@ -12,7 +12,7 @@ from mfcore.models.trainer import Amount, Count, PenalisedTrainer, Problem, Stat
 # The fewer the ratings, the less a sweep costs, so the more exactly each row is solved.
 SMALL_PROBLEM, LARGE_PROBLEM = 10_000, 300_000
 # The other side will follow a step, so a longer one gets there sooner. This is successive over-relaxation.
-RELAXATION = 1.4
+RELAXATION = 1.5
 
 
 class ALS(PenalisedTrainer):
@@ -44,7 +44,7 @@ class ALS(PenalisedTrainer):
             if abs(previous - loss) < self.tolerance * loss:
                 return
             previous = loss
-            if effort.steps == 1:
+            if effort.steps == 1 and sweep.bit_count() == 1:  # The axes settle, so ever fewer sweeps need this.
                 self._decorrelate(users, items, centred.by_item.counts)
 
     def _decorrelate(self, users: Side, items: Side, item_counts: np.ndarray) -> None:

@@ -13,8 +13,6 @@ from mfcore.models.scorers.factors import FactorScorer, FactorTrainer, Solver
 from mfcore.models.trainer import Auto, Count, Factors, Positive
 
 FOLD_IN_STEPS = 5
-# After validation, training goes on from its factors for this many sweeps.
-RESUMED_SWEEPS = 2
 MOST_WORK = 1e9
 
 
@@ -25,7 +23,6 @@ class ImplicitALS(FactorTrainer):
     """
 
     name: ClassVar[str] = "implicit_als"
-    resumes: ClassVar[bool] = True
     takes_shards: ClassVar[bool] = True
 
     factors: Factors | Auto = "auto"
@@ -54,20 +51,10 @@ class ImplicitALS(FactorTrainer):
         )
 
     def item_factors(self, dataset: Dataset) -> np.ndarray:
+        users = Side.zeros(len(dataset.users), self._factors)
         items = Side.random(len(dataset.items), self._factors, 0.5, np.random.default_rng(self.seed))
-        return self._swept(items, dataset, self.iterations)
-
-    def resume(self, scorer: FactorScorer, dataset: Dataset) -> FactorScorer:
-        trainer = self.settled(dataset)
-        if trainer.factors != scorer.factors.shape[1]:
-            return self.learn(dataset)
-        factors = trainer._swept(_held(scorer.factors), dataset, min(RESUMED_SWEEPS, self.iterations))
-        return FactorScorer(trainer, factors, dataset.picks.column_counts)
-
-    def _swept(self, items: Side, dataset: Dataset, sweeps: int) -> np.ndarray:
-        """Return the item factors after so many sweeps from these."""
-        users, effort = Side.zeros(len(dataset.users), self._factors), Effort(2, 1e-8, self._confidence)
-        for _ in range(sweeps):
+        effort = Effort(2, 1e-8, self._confidence)
+        for _ in range(self.iterations):
             solve(dataset.picks, users, items, self._prior(items), effort)
             solve(dataset.picks_by_item, items, users, self._prior(users), effort)
         items.factors[dataset.picks_by_item.counts == 0] = 0
