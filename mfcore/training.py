@@ -21,7 +21,8 @@ from mfcore.evaluation.examples import Cut
 from mfcore.evaluation.list_quality import Outcomes
 from mfcore.evaluation.order_choice import Choice, choose_order, learn_order, sampled
 from mfcore.models.interest import InterestModel, InterestTrainer, Scorer
-from mfcore.ranking.recommender import Order, Recommender
+from mfcore.ranking.ranking import Order
+from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import Rules
 from mfcore.threads import Progress, thread_budget
 from mfcore.training_plan import Lineup, Plan

@@ -124,7 +124,7 @@ def test_held_back_events_reach_no_scorer_and_judged_users_reach_no_ranker(episo
     monkeypatch.setattr(
         order_choice,
         "fit_ranker",
-        lambda examples, *more: (sizes.append(len(examples.items)), real_fit(examples, *more))[1],
+        lambda examples, users, *more: (sizes.append(len(users)), real_fit(examples, users, *more))[1],
     )
     _, scores = train(Ratings.from_frame(episodes, rating=None, time="at"), plan("ease"))
     assert latest_learnt == [16 * DAY, 17 * DAY]

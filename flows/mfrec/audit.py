@@ -18,7 +18,7 @@ from mfcore.warehouse.audit import audit_tables, new_source_digests, sample_list
 from mfcore.warehouse.files import swap_in
 from mfcore.warehouse.ratings import seen_events_sql
 from mfcore.warehouse.runs import Run
-from mfrec.inputs import Inputs
+from mfrec.draft import Draft
 from mfrec.report import write_report
 from mfrec.session import Session
 
@@ -51,11 +51,10 @@ class AuditResult:
         return f" {why}: {self.findings}"
 
 
-def audit(
-    session: Session, run: Run, training: Run, trained: Recommender, recommender: Recommender, inputs: Inputs
-) -> AuditResult:
+def audit(session: Session, draft: Draft) -> AuditResult:
     """Check the staged tables, and compare with the last training, so that losses cannot creep in bit by bit."""
-    connection = session.connection
+    connection, run, inputs, training = session.connection, draft.run, draft.inputs, draft.training
+    recommender = replace(draft.model, rules=inputs.rules)
     dataset = listed_data(inputs.dataset, inputs.lists)
     aligned = recommender.aligned(dataset)
     faults = [
@@ -73,8 +72,8 @@ def audit(
     else:
         # A forced update or rollback has accepted this model's fit already.
         is_accepted = reference and reference.kind != "train" and reference.model_run_id == training.run_id
-        if trained.rating and recommender.rating and not is_accepted:
-            doubts += audit_fit(trained.rating, recommender.rating, sample_ratings(connection), training.scores)
+        if draft.trained.rating and recommender.rating and not is_accepted:
+            doubts += audit_fit(draft.trained.rating, recommender.rating, sample_ratings(connection), training.scores)
         doubts = doubts or _still_refused(session)
     return AuditResult(faults, doubts, is_first=reference is None, force=session.request.force)
 

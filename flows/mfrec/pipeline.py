@@ -5,7 +5,6 @@
 
 from dataclasses import replace
 
-from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.tables import make_tables
 from mfcore.training import locally, train
 from mfcore.warehouse.loading import Load
@@ -14,6 +13,7 @@ from mfcore.warehouse.publish import is_intact
 from mfcore.warehouse.runs import Run
 from mfcore.warehouse.transaction import settle
 from mfrec.audit import audit, check_model_suits, refuse
+from mfrec.draft import Draft
 from mfrec.inputs import Inputs, read_inputs
 from mfrec.quality import quality_tables
 from mfrec.report import write_report
@@ -36,7 +36,7 @@ def refresh(session: Session, load: Load, retrain: bool) -> Run:
     on_workers = settings.dask and not settings.shards  # With shards, each candidate uses all the workers.
     model, scores = train(inputs.dataset, settings.plan(), steps, session.cluster().remote if on_workers else locally)
     run = replace(inputs.run, model_run_id=inputs.run.run_id, training_key=key, scores=scores)
-    return _publish(session, run, inputs, training=run, trained=model, model=model)
+    return _publish(session, Draft(run, inputs, training=run, trained=model, model=model))
 
 
 def republish(session: Session, load: Load, training: Run) -> Run:
@@ -57,32 +57,33 @@ def _reuse(session: Session, run: Run, inputs: Inputs, training: Run) -> Run:
 
     trained = load_model(session.connection, training.run_id)
     model = session.steps.run("Fold in", lambda _: trained.fold_in(inputs.dataset))
-    return _publish(session, run, inputs, training, trained, model)
+    return _publish(session, Draft(run, inputs, training, trained, model))
 
 
-def _publish(
-    session: Session, run: Run, inputs: Inputs, training: Run, trained: Recommender, model: Recommender
-) -> Run:
-    """`trained` is the model as the run `training` left it, and `model` the same with today's ratings in it."""
-    settings, steps, staged = session.settings, session.steps, session.transaction.staged
-    recommender = replace(model, rules=inputs.rules)
-    tables = steps.run("Make lists", lambda _: make_tables(recommender, inputs.dataset, inputs.lists))
-    tables |= run_tables(run, training, model, settings)
-    tables |= steps.run("Judge the live lists", lambda _: quality_tables(session, inputs, training, model))
-    steps.run("Write", lambda _: staged.write(tables, inputs.catalogue, settings.threads))
-
-    verdict = steps.run("Audit", lambda _: audit(session, run, training, trained, recommender, inputs))
-    if verdict.is_refusal:
-        refuse(session, run, verdict)
+def _publish(session: Session, draft: Draft) -> Run:
+    steps, staged, run, training = session.steps, session.transaction.staged, draft.run, draft.training
+    _write_tables(session, draft)
+    result = steps.run("Audit", lambda _: audit(session, draft))
+    if result.is_refusal:
+        refuse(session, run, result)
 
     source = "" if training is run else f", with the model of run {training.run_id}"
-    note = f"Published run {run.run_id}{source}.{verdict.remark}"
-    key = inputs.listing_key(training)
-    published = replace(run, status="published", note=note, listing_key=key, was_forced=verdict.was_forced)
+    note = f"Published run {run.run_id}{source}.{result.remark}"
+    key = draft.inputs.listing_key(training)
+    published = replace(run, status="published", note=note, listing_key=key, was_forced=result.was_forced)
     if training is run:
-        save_model(session.connection, run.run_id, model)
+        save_model(session.connection, run.run_id, draft.model)
     session.record(published)
     steps.run("Report", lambda _: write_report(session.history, published, staged.database, staged.report))
     committed = session.commit(published)
     steps.run("Publish", lambda _: settle(session.history))
     return committed
+
+
+def _write_tables(session: Session, draft: Draft) -> None:
+    """Make the published tables, and write them beside the live ones."""
+    settings, steps, inputs, model = session.settings, session.steps, draft.inputs, draft.model
+    tables = steps.run("Make lists", lambda _: make_tables(model, inputs.dataset, inputs.lists))
+    tables |= run_tables(draft.run, draft.training, model, settings)
+    tables |= steps.run("Judge the live lists", lambda _: quality_tables(session, inputs, draft.training, model))
+    steps.run("Write", lambda _: session.transaction.staged.write(tables, inputs.catalogue, settings.threads))

@@ -6,12 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from mfcore.data.dataset import Dataset
-from mfcore.data.histories import Histories
 from mfcore.data.lists import Eligible
 from mfcore.data.rows import Rows
 from mfcore.data.timeline import Timeline
 from mfcore.evaluation.list_quality import Outcomes
-from mfcore.ranking.candidates import candidate_count, find_candidates, map_blocks
+from mfcore.ranking.candidates import UserBlock, candidate_count, find_candidates, map_blocks
 from mfcore.ranking.ranker import Examples
 from mfcore.ranking.recommender import Recommender
 
@@ -47,7 +46,7 @@ class Cut:
         panel, count = self.recommender.panel, candidate_count(min(n, LONGEST_LEARNT_LIST))
         found_names = []
 
-        def describe(users: Histories, eligible: Eligible) -> tuple[np.ndarray, np.ndarray]:
+        def describe(users: UserBlock, eligible: Eligible) -> tuple[np.ndarray, np.ndarray]:
             candidates = find_candidates(panel, users, eligible, count)
             found_names.append(tuple(candidates.signals))
             return candidates.items, candidates.stacked(found_names[-1])
@@ -56,7 +55,7 @@ class Cut:
         liked, rules = self.outcomes.liked, self.recommender.rules
         has_repeats = bool(self.outcomes.seen.holds(liked.row_of_entries(), liked.indices).any())
         eligible = replace(rules, keep_seen=rules.keep_seen and has_repeats).eligible(self.histories)
-        items, signals = map_blocks(describe, self.histories, self.before.norms, eligible, count)
+        items, signals = map_blocks(describe, self.histories, self.before.norms, [eligible], count)
         gains = _gains(self.outcomes.liked).at(np.arange(len(items))[:, None], items)
         return Examples(found_names[0], items, signals, gains)
 

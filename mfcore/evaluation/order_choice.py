@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mfcore.data.histories import Histories
 from mfcore.data.lists import Eligible
 from mfcore.evaluation.examples import Cut
 from mfcore.evaluation.list_quality import Outcomes, Quality
 from mfcore.models.scorers.popular import Popular
-from mfcore.ranking.blend import FLOORS, POPULAR, Blend
-from mfcore.ranking.candidates import map_blocks
+from mfcore.ranking.blend import FLOORS, POPULAR, RATING, Blend
+from mfcore.ranking.candidates import UserBlock, map_blocks
 from mfcore.ranking.ranker import FEWEST_MEMBERS, fit_ranker
-from mfcore.ranking.recommender import Order, Recommender
+from mfcore.ranking.ranking import Order
+from mfcore.ranking.recommender import Recommender
 
 # The order is learnt and judged on at most so many users, who have about so many held-back picks at most.
 MOST_USERS, MOST_PICKS = 20_000, 80_000
@@ -66,7 +66,7 @@ def choose_order(cut: Cut, n: int, seed: int) -> Choice:
     if examples is None or len(learning := learning[examples.is_telling[learning]]) < FEWEST_TO_JUDGE:
         return Choice(FIXED, Blend(), {FIXED: quality(cut, Blend(), n)} | floors(cut, n) | scorers_alone(cut, n))
 
-    ranker = fit_ranker(examples.take(learning), seed, FEWEST_MEMBERS)
+    ranker = fit_ranker(examples, learning, seed, FEWEST_MEMBERS)
     choosers, judges = cut.take(choosing), cut.take(judged)
     name, floor = max(floors(choosers, n).items(), key=lambda named: named[1].ndcg)
     lead, error = floor.lift_over(quality(choosers, ranker, n))
@@ -74,7 +74,7 @@ def choose_order(cut: Cut, n: int, seed: int) -> Choice:
     if lead > TRULY_BETTER * error:
         return Choice(name, FLOORS[name], qualities)
     # As the scorers are, the ranker is fitted once more with everyone, after its figures are taken.
-    ranker = fit_ranker(examples.take(examples.is_telling), seed)
+    ranker = fit_ranker(examples, np.flatnonzero(examples.is_telling), seed)
     return Choice(LEARNT, ranker, qualities, ranker.drivers(examples.signals[:FEWEST_TO_LEARN]))
 
 
@@ -82,7 +82,7 @@ def learn_order(cut: Cut, n: int, seed: int) -> Order:
     """A ranker that is not judged, or the fixed order where there is too little to learn from."""
     if len(cut.outcomes) < FEWEST_TO_LEARN or (examples := cut.examples(n)).is_telling.sum() < FEWEST_TO_JUDGE:
         return Blend()
-    return fit_ranker(examples.take(examples.is_telling), seed)
+    return fit_ranker(examples, np.flatnonzero(examples.is_telling), seed)
 
 
 def quality(cut: Cut, order: Order, n: int) -> Quality:
@@ -105,16 +105,17 @@ def scorers_alone(cut: Cut, n: int) -> dict[str, Quality]:
     """Each scorer's own list. Those of popularity and of repeats are among the floors."""
     recommender, length = cut.recommender, cut.eligible.longest(n)
     proposers: dict[str, None] = {}
-    panel = {
-        name: scorer for name, (scorer, _) in recommender.panel.items() if name not in (POPULAR, "repeats", "rating")
-    }
+    panel = {name: entry for name, entry in recommender.panel.items() if name not in (POPULAR, "repeats", RATING)}
 
-    def own_lists(users: Histories, eligible: Eligible) -> tuple[np.ndarray, ...]:
-        proposed = {name: scorer.propose(scorer.fold_in(users), eligible, length) for name, scorer in panel.items()}
+    def own_lists(users: UserBlock, eligible: Eligible) -> tuple[np.ndarray, ...]:
+        proposed = {
+            name: scorer.propose(users.folded_in(scorer, norms), eligible, length)
+            for name, (scorer, norms) in panel.items()
+        }
         proposers.update({name: None for name, lists in proposed.items() if lists})
         return tuple(proposed[name][0].items for name in proposers)
 
-    lists = map_blocks(own_lists, cut.histories, cut.before.norms, cut.eligible, max(length, 100))
+    lists = map_blocks(own_lists, cut.histories, cut.before.norms, [cut.eligible], max(length, 100))
     qualities = {name: cut.outcomes.judge(items, n) for name, items in zip(proposers, lists, strict=True)}
     if recommender.rating:
         by_rating = replace(cut, recommender=Recommender(recommender.rating, rules=recommender.rules))

@@ -71,7 +71,8 @@ def descend(
                 item_scalars[i, BIAS] += bias_step * (error - item_scalars[i, BIAS_PENALTY] * item_scalars[i, BIAS])
                 pull += error
             p = moved
-            bias += min(bias_step, one / np.float32(count)) * pull  # A batch must not carry it past its best value.
+            # A batch must not carry the bias past its best value, or a large step or penalty would make it swing.
+            bias += min(bias_step, one / (np.float32(count) * (one + bias_decay))) * pull
         store(user_factors, u, p)
         user_scalars[u, BIAS] = bias
         total += float(squares)

@@ -36,17 +36,35 @@ def as_panels(matrix: Array) -> Array:
     return panels
 
 
-def rounded(vectors: Array, group: int = 1) -> tuple[Array, Array]:
-    """Round the vectors to int16 multiples of a unit, which each group of consecutive ones shares.
+def rounded(vectors: Array, order: Array, group: int) -> tuple[Array, Array]:
+    """Round vectors[order] to int16 multiples of a unit, which each group of consecutive ones shares.
 
-    Returns the multiples, with each two packed into the bits of a float32, and the groups' units.
+    Returns the multiples and the groups' units. Each two multiples are packed into the bits of a float32, and each
+    group is laid out as `as_panels` lays out a panel.
     """
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    units = (np.fmax.reduceat(lengths, np.arange(0, len(vectors), group)) / LONGEST).astype(np.float32)
-    multiples = np.zeros((len(vectors), vectors.shape[1] + vectors.shape[1] % 2), np.int16)
-    with np.errstate(all="ignore"):  # With a unit of 0, or with none, the multiples do not matter.
-        multiples[:, : vectors.shape[1]] = np.rint(vectors / np.repeat(units, group)[: len(vectors), None])
-    return multiples.view(np.float32), units
+    groups, pairs = -(-len(order) // group), -(-vectors.shape[1] // 2)
+    packed, units = padded_zeros(1, groups * pairs * group)[0, : groups * pairs * group], np.empty(groups, np.float32)
+    _round(vectors, order, packed.view(np.int16).reshape(groups, pairs, group, 2), units)
+    return packed.reshape(groups * pairs, group), units
+
+
+@kernel
+def _round(vectors: Array, order: Array, multiples: Array, units: Array) -> None:
+    size = multiples.shape[2]
+    for group in range(len(units)):
+        members = order[group * size : (group + 1) * size]
+        longest = 0.0
+        for row in members:
+            square = 0.0
+            for j in range(vectors.shape[1]):
+                square += np.float64(vectors[row, j]) ** 2
+            if square > longest:
+                longest = square
+        units[group] = np.sqrt(longest) / LONGEST
+        scale = 1 / np.float64(units[group]) if units[group] else 0.0
+        for member, row in enumerate(members):
+            for j in range(vectors.shape[1]):
+                multiples[group, j // 2, member, j % 2] = np.rint(vectors[row, j] * scale)
 
 
 @inlined
@@ -58,20 +76,21 @@ def _passing(totals, rounding, unit, worst):  # type: ignore[no-untyped-def]
 @kernel
 def keep_best(
     user_bounds: tuple[Array, Array], item_bounds: tuple[Array, Array], allowed: Array,
-    barred: tuple[Array, Array, Array], place_of: Array, exact: tuple[Array, Array, Array],
+    barred: tuple[Array, Array, Array], order: Array, place_of: Array, exact: tuple[Array, Array, Array],
     scores: Array, places: Array,
 ) -> int:  # fmt: skip
     """Fill scores and places (users, n) with each user's best items, best first, and EMPTY where they run out.
 
-    Items stand in places, PANEL to a panel. exact: user factors, and item factors and biases by place. A score is
+    Items stand in places, PANEL to a panel. order: the item in each place. place_of: each item's place.
+    exact: user factors, item factors and item biases. A score is
     bias + user factors . item factors, and is worked out only where a cheap bound says that it may be among the best.
     That is the product of user_bounds and item_bounds, which come from `rounded`. The items' are laid out as panels.
-    allowed: (panels,) bits. barred: a sparse matrix of users by items, which place_of (items,) places.
+    allowed: (panels,) bits. barred: a sparse matrix of users by items.
     Returns how many scores were worked out.
     """
     users, n = scores.shape
     (vectors, units), (panels, panel_units) = user_bounds, item_bounds
-    k = vectors.shape[1]
+    k = len(vectors) // users if users else 0
     user_factors, item_factors, item_bias = exact
     barred_indptr, barred_items, _ = barred
     barred_bits = np.zeros((len(allowed), users), np.uint64)
@@ -95,8 +114,8 @@ def keep_best(
             of_first = of_second = filled(0, _LANES)
             for j in range(k):
                 column = load(panels, panel * k + j, _LANES)
-                of_first = add_pair_products(of_first, vectors[first, j], column)
-                of_second = add_pair_products(of_second, vectors[second, j], column)
+                of_first = add_pair_products(of_first, vectors[first * k + j, 0], column)
+                of_second = add_pair_products(of_second, vectors[second * k + j, 0], column)
             first_bits = _passing(of_first, rounding, units[first] * panel_units[panel], worst[first])
             second_bits = _passing(of_second, rounding, units[second] * panel_units[panel], worst[second])
             if not first_bits | second_bits:
@@ -108,10 +127,10 @@ def keep_best(
                     place = panel * PANEL + lowest_bit(bits)
                     bits &= bits - _ONE
                     looked_at += 1
-                    score = np.float32(0)
+                    item, score = np.uint64(order[place]), np.float32(0)
                     for j in range(user_factors.shape[1]):
-                        score += user_factors[r, j] * item_factors[np.uint64(place), j]
-                    score += item_bias[place]
+                        score += user_factors[r, j] * item_factors[item, j]
+                    score += item_bias[item]
                     if score > worst[r]:
                         keys[r, counts[r]] = shortlist.key_of(score, place)
                         counts[r] += 1

@@ -25,7 +25,7 @@ class ItemIndex:
 
     order: np.ndarray
     place_of: np.ndarray
-    factors: np.ndarray  # By place, as is the bias. A score is bias + user factors . item factors.
+    factors: np.ndarray  # A score is bias + user factors . item factors.
     bias: np.ndarray
     bounds: tuple[np.ndarray, np.ndarray]  # The panels of rounded vectors that bound the scores, and their units.
 
@@ -35,10 +35,9 @@ class ItemIndex:
     ) -> "ItemIndex":
         """Items with a bias need `bounds`: vectors whose product with a user's own is no less than the score."""
         order = np.argsort(-promise, kind="stable")
-        placed = _packed(factors[order])
-        multiples, units = top.rounded(placed if bounds is None else bounds[order], top.PANEL)
+        panels = top.rounded(_packed(factors if bounds is None else bounds), order, top.PANEL)
         bias = np.zeros(len(factors)) if bias is None else bias
-        return cls(order, np.argsort(order), placed, _packed(bias[order]), (top.as_panels(multiples), units))
+        return cls(order, np.argsort(order), _packed(factors), _packed(bias), panels)
 
     def among_first(self, eligible: Eligible, most: int) -> Eligible:
         """Allow only the most promising of the allowed items."""
@@ -65,12 +64,11 @@ class ItemIndex:
         lists = Lists.blank(len(barred), n)
 
         def search(rows: slice) -> int:
+            own = top.rounded(bounds, np.arange(rows.start, rows.stop), 1)
             theirs = barred.indptr[rows.start : rows.stop + 1], barred.indices, barred.values
             exact = factors[rows], self.factors, self.bias
             out = lists.scores[rows], lists.items[rows]
-            return top.keep_best(
-                top.rounded(bounds[rows]), self.bounds, allowed_bits, theirs, self.place_of, exact, *out
-            )
+            return top.keep_best(own, self.bounds, allowed_bits, theirs, self.order, self.place_of, exact, *out)
 
         return lists.items, lists.scores, np.array(map_slices(search, len(barred), USERS_PER_JOB))
 
@@ -90,20 +88,20 @@ def best_products(
     users, k = user_factors.shape
     n = eligible.longest(n)
     sample = user_factors[:: users // 2048 + 1]
-    variances = np.sum(item_factors @ gram(sample).astype(np.float32) * item_factors, axis=1) / len(sample)
+    variances = np.einsum("ij,ij->i", matmul(item_factors, gram(sample)), item_factors) / len(sample)
     promise = item_bias + item_factors @ sample.mean(axis=0) + 2 * np.sqrt(np.abs(variances))
 
     # The biases are brought to the size of the factors, so that rounding loses neither beside the other.
     bias_unit = np.abs(item_bias).max(initial=0) / (np.abs(item_factors).max(initial=0) or 1) or 1.0
     scaled_bias = (item_bias + 1e-5 * np.abs(item_bias)) / bias_unit
 
-    def search(directions: np.ndarray, factors: np.ndarray, eligible: Eligible) -> tuple[Lists, int]:
+    def search(directions: np.ndarray | None, factors: np.ndarray, eligible: Eligible) -> tuple[Lists, int]:
         item_vectors = _bounding_vectors(item_factors, directions, scaled_bias)
         index = ItemIndex.of(item_factors, promise, item_bias, item_vectors)
         return index.search(factors, _bounding_vectors(factors, directions, bias_unit * item_bias.any()), eligible, n)
 
     if users * int(eligible.allowed.sum()) * k < WORTH_BOUNDING:
-        return search(np.eye(k), user_factors, eligible)[0]
+        return search(None, user_factors, eligible)[0]
 
     directions = np.linalg.eigh(_balance(sample, item_factors))[1][:, ::-1]
     trial = sample[:USERS_PER_JOB]
@@ -116,7 +114,7 @@ def best_products(
     width, lowest = k, k * int(eligible.allowed.sum()) * len(trial) + LOOK_COST * n * len(trial)
     while width > 6 and (narrower := cost(width * 2 // 3)) < lowest:
         width, lowest = width * 2 // 3, narrower
-    return search(directions[:, :width], user_factors, eligible)[0]
+    return search(directions[:, :width] if width < k else None, user_factors, eligible)[0]
 
 
 def _balance(user_factors: np.ndarray, item_factors: np.ndarray) -> np.ndarray:
@@ -125,8 +123,13 @@ def _balance(user_factors: np.ndarray, item_factors: np.ndarray) -> np.ndarray:
     return of_users / (of_users.trace() or 1) + of_items / (of_items.trace() or 1)
 
 
-def _bounding_vectors(factors: np.ndarray, directions: np.ndarray, last: np.ndarray | float) -> np.ndarray:
-    """Each row's position along the directions, the length of what those leave out, and `last`."""
+def _bounding_vectors(factors: np.ndarray, directions: np.ndarray | None, last: np.ndarray | float) -> np.ndarray:
+    """Each row's position along the directions, the length of what those leave out, and `last`.
+
+    With no directions, nothing is left out.
+    """
+    if directions is None:
+        return np.column_stack([factors, np.broadcast_to(np.float32(last), len(factors))])
     width = directions.shape[1]
     out = np.empty((len(factors), width + 2), np.float32)
     leading = matmul(factors, directions, out=out[:, :width])

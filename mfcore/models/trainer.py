@@ -113,16 +113,17 @@ class RatingTrainer(Options):
             problem = replace(self._problem(ratings, strength), is_trial=validation is not None)
             error_of = None if validation is None else _watcher(problem.ratings, validation)
             history: list[Round] = []
-            best, best_error = None, np.inf
+            best, best_error, spare = None, np.inf, None
             for number, state in enumerate(self.rounds(problem), 1):
                 self._check(np.isfinite(state.loss), number)
-                model = self._model(problem, state, number) if error_of else None
+                model = self._model(problem, state, number, spare) if error_of else None
                 error = error_of(model) if error_of and model else None
                 history.append(Round(number, state.loss * problem.centred.spread**2, error))
                 if progress:
                     progress(state.done)
+                spare = model
                 if error is not None and (error < best_error or not self.can_overfit):
-                    best, best_error = model, error
+                    best, best_error, spare = model, error, best
                 if number == stop_at or (best and number - best.rounds >= self.patience(problem)):
                     break
             model = best or self._model(problem, state, number)
@@ -148,17 +149,20 @@ class RatingTrainer(Options):
                 f"{self.name} diverged in round {number}: lower its learning rate or raise its penalty."
             )
 
-    def _model(self, problem: Problem, state: State, number: int) -> FactorModel:
+    def _model(self, problem: Problem, state: State, number: int, spare: FactorModel | None = None) -> FactorModel:
+        """Put the state into the ratings' units. It takes over the memory of `spare`, as fresh memory is slow."""
         centred, ratings = problem.centred, problem.ratings
         root = np.float32(np.sqrt(centred.spread))
+        fits = spare and spare.user_factors.shape[1] == state.factors
+        for_users, for_items = (spare.user_factors, spare.item_factors) if spare and fits else (None, None)
         return FactorModel(
             ratings.users,
             ratings.items,
             centred.offset + centred.spread * state.offset,
             (centred.user_shift + centred.spread * state.users.bias).astype(np.float32),
             (centred.item_shift + centred.spread * state.items.bias).astype(np.float32),
-            root * state.users.factors[:, : state.factors],
-            root * state.items.factors[:, : state.factors],
+            np.multiply(root, state.users.factors[:, : state.factors], out=for_users),
+            np.multiply(root, state.items.factors[:, : state.factors], out=for_items),
             ratings.mean,
             ratings.scale,
             Penalty(0.0),

@@ -1,8 +1,8 @@
 """Each user's candidates, with every scorer's signals for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +31,10 @@ class Candidates:
     signals: Signals  # Named "scorer: signal".
     own_signals: dict[str, str]  # The name of each scorer's own signal.
 
-    def sorted_by(self, scores: np.ndarray) -> Lists:
-        """Equal scores keep the order of the fused ranks."""
+    def best(self, scores: np.ndarray, n: int) -> Lists:
+        """Take each user's n with the highest scores. Equal scores keep the order of the fused ranks."""
         scores = np.where(self.items == EMPTY, -np.inf, scores).astype(np.float32)
-        return Lists(self.items, scores).reordered(np.argsort(-scores, axis=1, kind="stable"))
+        return Lists(self.items, scores).reordered(np.argsort(-scores, axis=1, kind="stable")[:, :n])
 
     def stacked(self, names: tuple[str, ...]) -> np.ndarray:
         """These signals as (users, signals, candidates). One that the data no longer gives is 0."""
@@ -44,15 +44,30 @@ class Candidates:
         return out
 
 
+class UserBlock:
+    """Some users, whom each scorer folds in only once, however many lists they get."""
+
+    def __init__(self, histories: Histories) -> None:
+        self.histories = histories
+        self._readings = {histories.norms: histories}
+        self._folded: dict[Scorer, Any] = {}
+
+    def folded_in(self, scorer: Scorer, norms: Norms) -> Any:
+        """What the scorer knows of the users, whose histories it reads by these norms."""
+        if scorer not in self._folded:
+            histories = self._readings.setdefault(norms, replace(self.histories, norms=norms))
+            self._folded[scorer] = scorer.fold_in(histories)
+        return self._folded[scorer]
+
+
 def candidate_count(n: int) -> int:
     """How many candidates a list of n is chosen from."""
     return max(FEWEST_CANDIDATES, min(CANDIDATES_PER_PLACE * n + SPARE_CANDIDATES, n + 500))
 
 
-def find_candidates(panel: Panel, users: Histories, eligible: Eligible, count: int) -> Candidates:
+def find_candidates(panel: Panel, users: UserBlock, eligible: Eligible, count: int) -> Candidates:
     """The items that the scorers rank highest together."""
-    read_by = cache(lambda norms: users if norms == users.norms else replace(users, norms=norms))
-    folded = {name: scorer.fold_in(read_by(norms)) for name, (scorer, norms) in panel.items()}
+    folded = {name: users.folded_in(scorer, norms) for name, (scorer, norms) in panel.items()}
     proposed = {name: scorer.propose(folded[name], eligible, count) for name, (scorer, _) in panel.items()}
     fused = _fused([lists for each in proposed.values() for lists in each], len(eligible.allowed), count)
 
@@ -67,26 +82,24 @@ def find_candidates(panel: Panel, users: Histories, eligible: Eligible, count: i
 
 
 def map_blocks(
-    work: Callable[[Histories, Eligible], tuple], dataset: Dataset, norms: Norms, eligible: Eligible, count: int
+    work: Callable[..., tuple], dataset: Dataset, norms: Norms, eligibles: Sequence[Eligible], count: int
 ) -> tuple[np.ndarray, ...]:
-    """The arrays that `work` gives for small blocks of users with this many candidates each, end to end.
+    """Call work(users, *their eligibles) on small blocks of users, and join the arrays that it gives end to end.
 
-    A block's signals stay in the processor's cache, and only its results outlast it. Shards are worked where they lie.
+    `count` is each user's number of candidates. Only a block's results outlast it. Shards are worked where they lie.
     """
-    allowed = eligible.allowed
+    allowed = [eligible.allowed for eligible in eligibles]
 
-    def of_shard(pairs: Rows, events: Rows, barred: Rows) -> tuple[np.ndarray, ...]:
+    def of_shard(pairs: Rows, *others: Rows) -> tuple[np.ndarray, ...]:
         def of_block(rows: slice) -> tuple:
-            its_pairs, its_events, its_barred = (
-                part.between(rows.start, rows.stop) for part in (pairs, events, barred)
-            )
+            its_pairs, events, *barred = (part.between(rows.start, rows.stop) for part in (pairs, *others))
             with thread_budget(1):  # This job has one core, and all that it calls runs on that.
-                return work(Histories(its_pairs, its_events, norms), Eligible(allowed, its_barred))
+                return work(UserBlock(Histories(its_pairs, events, norms)), *map(Eligible, allowed, barred))
 
         parts = map_slices(of_block, len(pairs), max(CANDIDATES_PER_BLOCK // count, 8))
         return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
-    return dataset.ratings.by_user.stacked(of_shard, dataset.events, eligible.barred)
+    return dataset.ratings.by_user.stacked(of_shard, dataset.events, *(each.barred for each in eligibles))
 
 
 def _fused(proposals: list[Lists], item_count: int, count: int) -> Lists:

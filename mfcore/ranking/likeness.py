@@ -1,7 +1,6 @@
 """How alike two items are, by who picks them and by what the catalogue says of them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,7 +30,8 @@ ROWS_PER_JOB = 2048
 @dataclass(frozen=True, eq=False)
 class Likeness:
     counts: np.ndarray  # Each item's users.
-    directions: np.ndarray  # Unit vectors, from the item's factors in both models.
+    trust: np.ndarray  # From 0 to 1: how far each item's behaviour is known.
+    trusted: np.ndarray  # Vectors of that length, from the item's factors in both models.
     features: Rows  # TF-IDF vectors, from the catalogue.
 
     @classmethod
@@ -42,31 +42,23 @@ class Likeness:
         parts = []
         if recommender.rating and recommender.rating.item_factors.any():
             factors = recommender.rating.reindexed(recommender.users, items).item_factors
-            typical = np.average(factors, axis=0, weights=counts + 1e-9).astype(np.float32)
-            parts.append(unit(factors - typical) * SHARE_OF_RATINGS**0.5)
+            weights = (counts + 1e-9) / (counts + 1e-9).sum()
+            parts.append((factors - weights.astype(np.float32) @ factors, SHARE_OF_RATINGS))
         if scorer := recommender.factor_scorer:
-            parts.append(unit(scorer.factors) * (1 - SHARE_OF_RATINGS) ** 0.5)
+            parts.append((scorer.factors, 1 - SHARE_OF_RATINGS))
         if not parts and len(dataset.users) > 1:  # A lone visitor shows nothing of which items go together.
-            parts.append(ImplicitALS(factors=64, confidence=3, penalty=3).item_factors(dataset))
-        directions = unit(np.hstack(parts or [np.zeros((len(items), 1), np.float32)]))
-        directions[counts == 0] = 0
+            parts.append((ImplicitALS(factors=64, confidence=3, penalty=3).item_factors(dataset), 1.0))
+        half = min(HALF_TRUST, max(counts.max(), 1) / 4)
+        trust = (counts / (counts + half)).astype(np.float32)
+        trusted = _joined(parts or [(np.zeros((len(items), 1), np.float32), 1.0)], trust)
         chosen = [model.trainer.columns for model in models.values() if isinstance(model.trainer, Content)]
-        return cls(counts, directions, item_features(recommender.rules.catalogue_for(dataset), items, *chosen))
+        return cls(counts, trust, trusted, item_features(recommender.rules.catalogue_for(dataset), items, *chosen))
 
     @classmethod
     def none(cls, items: int) -> "Likeness":
         """For work that compares no items."""
-        return cls(np.zeros(items, np.int64), np.zeros((items, 1), np.float32), Rows.empty(items, 0))
-
-    @cached_property
-    def trust(self) -> np.ndarray:
-        """From 0 to 1: how far each item's behaviour is known."""
-        half = min(HALF_TRUST, max(self.counts.max(), 1) / 4)
-        return (self.counts / (self.counts + half)).astype(np.float32)
-
-    @cached_property
-    def trusted(self) -> np.ndarray:
-        return self.directions * self.trust[:, None]
+        nothing = np.zeros(items, np.float32)
+        return cls(np.zeros(items, np.int64), nothing, nothing.reshape(items, 1), Rows.empty(items, 0))
 
     @property
     def traits(self) -> kernels.Traits:
@@ -94,3 +86,15 @@ class Likeness:
 
         map_slices(compare, len(items), ROWS_PER_JOB)
         return text, behaviour
+
+
+def _joined(parts: list[tuple[np.ndarray, float]], lengths: np.ndarray) -> np.ndarray:
+    """Join each item's factors into one vector of this length, in whose cosines each part has its share."""
+    vectors = np.empty((len(lengths), sum(factors.shape[1] for factors, _ in parts)), np.float32)
+
+    def join(rows: slice) -> None:
+        together = np.hstack([unit(factors[rows]) * np.float32(share**0.5) for factors, share in parts])
+        vectors[rows] = unit(together) * lengths[rows, None]
+
+    map_slices(join, len(lengths), ROWS_PER_JOB)
+    return vectors

@@ -32,7 +32,7 @@ def apply(
     eligible = rules.eligible(dataset)
     if taken is not None:
         eligible = replace(eligible, barred=eligible.barred.transform(union, taken))
-    if not (rules.only_seen or rules.max_per or rules.variety or rules.new_slots):
+    if rules.is_plain:
         return recommender.lists(dataset, n, eligible=eligible)
 
     chooser = Chooser(

@@ -7,7 +7,7 @@ import numpy as np
 from mfcore.kernels.shortlist import EMPTY
 from mfcore.ranking.blend import ACCEPTANCE, LIKING
 from mfcore.ranking.candidates import FUSED, Candidates
-from mfcore.threads import parallel_map
+from mfcore.threads import map_slices, parallel_map
 
 HIDDEN_UNITS = 32
 # Several networks are averaged. With few users each is more a matter of chance, and quicker, so there are more.
@@ -30,9 +30,6 @@ class Examples:
     items: np.ndarray  # (users, candidates), with EMPTY where a user has fewer than the others.
     signals: np.ndarray  # (users, signals, candidates)
     gains: np.ndarray  # (users, candidates): how much each candidate was wanted. A user's sum to at most 1.
-
-    def take(self, users: np.ndarray) -> "Examples":
-        return Examples(self.names, self.items[users], self.signals[users], self.gains[users])
 
     @property
     def is_telling(self) -> np.ndarray:
@@ -82,29 +79,36 @@ class Ranker:
 
 
 def _inputs(signals: np.ndarray, units: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-    inputs = np.ones((len(signals), len(units) + 1, signals.shape[2]), np.float32)
-    body = np.arcsinh(signals / units[:, None], out=inputs[:, 1:])
+    inputs = np.empty((len(signals), len(units) + 1, signals.shape[2]), np.float32)
+    inputs[:, 0] = 1
+    body = np.divide(signals, units[:, None], out=inputs[:, 1:])
+    np.arcsinh(body, out=body)
     body -= means[:, None]
     body /= spreads[:, None]
     return inputs
 
 
-def fit_ranker(examples: Examples, seed: int, most_members: int = MOST_MEMBERS) -> Ranker:
-    """Several networks start from different weights, and are averaged."""
-    chosen = slice(None, None, len(examples.items) // 1000 + 1)
+def fit_ranker(examples: Examples, users: np.ndarray, seed: int, most_members: int = MOST_MEMBERS) -> Ranker:
+    """Learn from these rows of the examples. Several networks start from different weights, and are averaged."""
+    chosen = users[:: len(users) // 1000 + 1]
     sample = examples.signals[chosen].transpose(1, 0, 2)[:, examples.items[chosen] != EMPTY]
     units = LINEAR_RANGE * np.abs(sample).mean(axis=1) + np.float32(1e-12)
     squashed = np.arcsinh(sample / units[:, None])
     # A signal that never varied here must have no say later, when it may.
     means, spreads = squashed.mean(axis=1), np.where(np.ptp(squashed, axis=1) > 1e-4, squashed.std(axis=1), np.inf)
-    inputs = _inputs(examples.signals, units, means, spreads)
-    padding = np.where(examples.items != EMPTY, 0, -1e4).astype(np.float32)
+    inputs = np.empty((len(users), len(units) + 1, examples.items.shape[1]), np.float32)
+
+    def prepare(rows: slice) -> None:
+        inputs[rows] = _inputs(examples.signals[users[rows]], units, means, spreads)
+
+    map_slices(prepare, len(users), USERS_PER_BATCH)
+    padding, gains = np.where(examples.items[users] != EMPTY, 0, -1e4).astype(np.float32), examples.gains[users]
 
     steps = int(np.clip(EPOCHS * len(inputs) // USERS_PER_BATCH, FEWEST_STEPS, MOST_STEPS))
     members = min(FEWEST_MEMBERS * (MOST_STEPS // steps), most_members)
 
     def member(number: int) -> list[np.ndarray]:
-        return _train(inputs, padding, examples.gains, steps, np.random.default_rng([seed, number]))
+        return _train(inputs, padding, gains, steps, np.random.default_rng([seed, number]))
 
     hidden, output, linear = zip(*parallel_map(member, range(members)), strict=True)
     weights = np.vstack(hidden), np.concatenate(output) / members, np.mean(linear, axis=0)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from mfcore.data.dataset import Dataset
-from mfcore.data.histories import Histories
 from mfcore.data.ids import Ids
 from mfcore.data.lists import Eligible, Lists
 from mfcore.data.ratings import Ratings
@@ -24,13 +23,11 @@ from mfcore.models.scorers.new_items import MOST_USERS_WHILE_NEW, new_item_score
 from mfcore.models.scorers.popular import popularity_of
 from mfcore.models.scorers.rating import RatingScorer
 from mfcore.ranking import policy
-from mfcore.ranking.blend import FOR_NEW_ITEMS, FOR_STRANGERS, NEW_ITEMS, POPULAR, RATING, Blend
-from mfcore.ranking.candidates import Panel, candidate_count, find_candidates, map_blocks
-from mfcore.ranking.ranker import Ranker
+from mfcore.ranking.blend import FOR_NEW_ITEMS, NEW_ITEMS, POPULAR, RATING, Blend
+from mfcore.ranking.candidates import Panel
+from mfcore.ranking.ranking import Order, Ranking, rank_together
 from mfcore.ranking.rules import Rules
 from mfcore.threads import thread_budget
-
-Order = Ranker | Blend
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,20 +124,20 @@ class Recommender:
     def lists(self, dataset: Dataset, n: int, order: Order | None = None, eligible: Eligible | None = None) -> Lists:
         """A list for each user of the data, which has the model's items."""
         eligible = eligible or self.rules.eligible(dataset)
-        n = eligible.longest(n)
         if not self.models:
             assert self.rating
             return self.rating.reindexed(dataset.users, dataset.items).best_rated(eligible, n)
-        chosen = order or (self.repeat_order if self.rules.keep_seen and self.repeat_order else self.order)
-        panel = self.panel
-        if not order and (scorer := self._new_item_scorer(eligible.allowed)):
-            panel, chosen = panel | {NEW_ITEMS: (scorer, panel[POPULAR][1])}, FOR_NEW_ITEMS
+        ranking = Ranking(self.panel, order, eligible.longest(n)) if order else self.ranking(eligible, n)
+        [lists] = rank_together([ranking], [eligible], dataset)
+        return lists
 
-        def best(users: Histories, eligible: Eligible) -> tuple[np.ndarray, np.ndarray]:
-            lists = ranked(panel, chosen, users, eligible, n)
-            return lists.items[:, :n].copy(), lists.scores[:, :n].copy()
-
-        return Lists(*map_blocks(best, dataset, self.models[POPULAR].norms, eligible, candidate_count(n)))
+    def ranking(self, eligible: Eligible, n: int) -> Ranking:
+        """Choose the scorers and the order for a list of these items, under this recommender's rules."""
+        panel, length = self.panel, eligible.longest(n)
+        if scorer := self._new_item_scorer(eligible.allowed):
+            _, norms = panel[POPULAR]
+            return Ranking(panel | {NEW_ITEMS: (scorer, norms)}, FOR_NEW_ITEMS, length)
+        return Ranking(panel, self.repeat_order if self.rules.keep_seen and self.repeat_order else self.order, length)
 
     def _new_item_scorer(self, allowed: np.ndarray) -> LinkScorer | None:
         """For a list of new items alone. The ranker has learnt from known ones, and can hardly tell these apart."""
@@ -149,19 +146,3 @@ class Recommender:
             return None
         behaviour = together.links["cosine"] if isinstance(together, LinkScorer) else None
         return new_item_scorer(content.links["cosine"], behaviour, allowed)
-
-
-def ranked(panel: Panel, order: Order, users: Histories, eligible: Eligible, n: int) -> Lists:
-    """All of these users' candidates, best first. Someone who has picked nothing gets what is popular and liked."""
-
-    def by(order: Order) -> Lists:
-        needed = {name: scorer for name, scorer in panel.items() if order.needs(name)}
-        candidates = find_candidates(needed, users, eligible, candidate_count(n))
-        return candidates.sorted_by(order.scores(candidates))
-
-    is_stranger = users.picks.counts == 0
-    lists = by(FOR_STRANGERS if is_stranger.all() else order)
-    if is_stranger.any() and not is_stranger.all():
-        popular = by(FOR_STRANGERS)
-        lists.items[is_stranger], lists.scores[is_stranger] = popular.items[is_stranger], popular.scores[is_stranger]
-    return lists

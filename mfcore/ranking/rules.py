@@ -38,6 +38,11 @@ class Rules:
         if self.only_seen:
             object.__setattr__(self, "keep_seen", True)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a list is just the best of its eligible items, so that the policy has nothing to do."""
+        return not (self.only_seen or self.max_per or self.variety or self.new_slots)
+
     def allowed(self, items: Ids) -> np.ndarray:
         """A mask of the items that `allow` and `block` let through."""
         mask = np.full(len(items) + 1, self.allow is None)  # UNKNOWN lands on the spare last place.

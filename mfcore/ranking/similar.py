@@ -13,6 +13,7 @@ from mfcore.kernels import top
 from mfcore.kernels.policy import Traits, closest_by_text
 from mfcore.kernels.shortlist import EMPTY
 from mfcore.models.scorers.links import best_of_product
+from mfcore.models.scorers.vectors import unit
 from mfcore.models.top_products import best_products
 from mfcore.ranking.caps import Caps
 from mfcore.ranking.chooser import Chooser
@@ -62,7 +63,8 @@ def _by_behaviour(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: 
     within_pool = Eligible(eligible.allowed[pool], eligible.barred.renumbered(place_of, len(pool)))
     # This breaks ties, so that an item of which nothing is known gets well-known neighbours.
     nudge = likeness.trust[pool] * np.float32(1e-9)
-    best = best_products(likeness.directions[items], likeness.trusted[pool], nudge, within_pool, n)
+    directions = likeness.trusted[items]
+    best = best_products(unit(directions, out=directions), likeness.trusted[pool], nudge, within_pool, n)
     return Lists(np.append(pool, EMPTY).astype(np.int32)[best.items], best.scores)
 
 

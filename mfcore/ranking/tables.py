@@ -19,6 +19,7 @@ from mfcore.models.scorers.popular import Popular
 from mfcore.ranking import MAIN, policy
 from mfcore.ranking.caps import Caps
 from mfcore.ranking.likeness import Likeness
+from mfcore.ranking.ranking import rank_together
 from mfcore.ranking.recommender import Recommender
 from mfcore.ranking.rules import ListPlan, Rules, union
 from mfcore.ranking.similar import liked_items, nearest, reasons, varied_nearest
@@ -30,6 +31,8 @@ Plans = Mapping[str, ListPlan]  # By name, the main list too. A list comes after
 LEADING_FACTORS, ITEMS_PER_END = 6, 8
 # Of all lists and similar items together. Each entry takes about 100 bytes on its way into the published file.
 MOST_ENTRIES = 100_000_000
+# Each list of a pass may hold its own copy of what the users have seen. Together, those stay within this.
+MOST_BARRED_PAIRS = 60_000_000
 
 
 def make_tables(recommender: Recommender, dataset: Dataset, lists: Plans | int) -> Tables:
@@ -95,11 +98,28 @@ def check_size(dataset: Dataset, plans: Plans) -> None:
 
 
 def _all_lists(recommender: Recommender, dataset: Dataset, plans: Plans, likeness: Likeness) -> dict[str, Lists]:
-    made: dict[str, Lists] = {}
+    made = _plain_lists(recommender, dataset, plans) if recommender.models else {}
     for name, plan in plans.items():
-        others = [made[other].to_rows(len(dataset.items)) for other in plan.apart_from]
-        taken = reduce(union, others) if others else None
-        made[name] = policy.apply(replace(recommender, rules=plan.rules), dataset, plan.n, likeness, taken)
+        if name not in made:
+            others = [made[other].to_rows(len(dataset.items)) for other in plan.apart_from]
+            taken = reduce(union, others) if others else None
+            made[name] = policy.apply(replace(recommender, rules=plan.rules), dataset, plan.n, likeness, taken)
+    return {name: made[name] for name in plans}
+
+
+def _plain_lists(recommender: Recommender, dataset: Dataset, plans: Plans) -> dict[str, Lists]:
+    """Make the lists that need neither the policy nor another list, several in each pass over the users."""
+    names = [name for name, plan in plans.items() if plan.rules.is_plain and not plan.apart_from]
+    per_pass = max(MOST_BARRED_PAIRS // max(dataset.events.size, 1), 1)
+    made: dict[str, Lists] = {}
+    for first in range(0, len(names), per_pass):
+        group = {name: plans[name] for name in names[first : first + per_pass]}
+        eligibles = [plan.rules.eligible(dataset) for plan in group.values()]
+        rankings = [
+            replace(recommender, rules=plan.rules).ranking(eligible, plan.n)
+            for plan, eligible in zip(group.values(), eligibles, strict=True)
+        ]
+        made.update(zip(group, rank_together(rankings, eligibles, dataset), strict=True))
     return made
 
 

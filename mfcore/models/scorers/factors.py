@@ -83,4 +83,5 @@ class FactorScorer(Scorer):
 
     @cached_property
     def _directions(self) -> np.ndarray:
-        return padded(unit(self.factors))
+        directions = padded(self.factors)
+        return unit(directions, out=directions)

@@ -1,6 +1,7 @@
 """The winner of the RMSE contest, as a scorer."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import ndtr
@@ -17,6 +18,8 @@ from mfcore.models.scorers.vectors import products
 LEAST_CHANCE = np.float32(1e-6)
 FOLD_IN = Effort(steps=10, tolerance=1e-5)
 
+_scorers_of_models: "WeakKeyDictionary[FactorModel, dict[float | None, RatingScorer]]" = WeakKeyDictionary()
+
 
 @dataclass(frozen=True, eq=False)
 class RatingScorer(Scorer):
@@ -29,6 +32,14 @@ class RatingScorer(Scorer):
 
     @classmethod
     def of(cls, model: FactorModel, rmse: float | None = None) -> "RatingScorer":
+        """This takes a pass over all the items, so it is done once for each model."""
+        made = _scorers_of_models.setdefault(model, {})
+        if rmse not in made:
+            made[rmse] = cls._made_from(model, rmse)
+        return made[rmse]
+
+    @classmethod
+    def _made_from(cls, model: FactorModel, rmse: float | None) -> "RatingScorer":
         items = Side(padded(model.item_factors), model.item_bias)
         rmse, (low, high) = rmse or model.history[model.rounds - 1].loss ** 0.5, model.scale
         spread = max(rmse, 0.01 * (high - low)) if high > low else 1.0 + abs(high)

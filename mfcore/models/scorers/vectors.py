@@ -13,6 +13,7 @@ def products(user_vectors: np.ndarray, item_vectors: np.ndarray, candidates: np.
     return out
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.ascontiguousarray(vectors / np.maximum(lengths, np.float32(1e-18)))
+def unit(vectors: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Scale each vector to length 1. One of zeros stays so."""
+    lengths = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))[..., None]
+    return np.divide(vectors, np.maximum(lengths, np.float32(1e-18)), out=out, order="C")
