@@ -145,7 +145,8 @@ def local_regressions(start: int, stop: int, gram: Sparse, diagonal: Array, step
     indptr, indices, values = gram
     n = weights.shape[1]
     slot_of = np.full(len(diagonal), n, np.uint16)
-    system = np.empty((n + 1, n + 1), np.float32)  # The last row and column take what concerns no neighbour.
+    # The spare lane keeps the entries of a column from sharing one set of the cache.
+    system, shared = np.empty((n, n + LANE), np.float32), np.empty(len(diagonal) + 1, np.uint64)
     work = np.empty((4, n), np.float32)
     residual, scaling, direction, image = work[0], work[1], work[2], work[3]
     for item in range(start, stop):
@@ -156,7 +157,15 @@ def local_regressions(start: int, stop: int, gram: Sparse, diagonal: Array, step
             slot_of[neighbours[a]] = a
         size = np.float32(0)
         for a in range(count):
+            coming = neighbours[min(a + 1, count - 1)]
+            prefetch_span(indices, indptr[coming], indptr[coming + 1])
+            prefetch_span(values, indptr[coming], indptr[coming + 1])
+            # Few of a neighbour's links lead to another neighbour. Those are collected first, with no branch.
+            found = np.uint64(0)
             for link in range(np.uint64(indptr[neighbours[a]]), np.uint64(indptr[neighbours[a] + 1])):
+                shared[found] = link
+                found += np.uint64(slot_of[indices[link]] < n)
+            for link in shared[:found]:
                 b = slot_of[indices[link]]
                 system[a, b] = system[b, a] = values[link]
             system[a, a] = diagonal[neighbours[a]]

@@ -89,15 +89,18 @@ def solve(
     if isinstance(prior, Penalty):
         return regression.improve(rows, side, effort, random)
 
-    k = len(prior.precision) - prior.has_bias
-    current = np.column_stack([side.factors[:, :k], side.bias]) if prior.has_bias else side.factors[:, :k]
-    own_bias = np.zeros_like(side.bias) if prior.has_bias else side.bias
-    own = Side(_rotated(current, prior.precision @ regression.basis), own_bias, side.weight)
+    k, to_basis = len(prior.precision) - prior.has_bias, prior.precision @ regression.basis
+    factors = side.factors[:, :k]
+    if not prior.has_bias:  # The side can be turned in place, which spares two copies of it.
+        matmul(factors, to_basis, out=factors)
+        squared_error = regression.improve(rows, side, effort, random)
+        matmul(factors, regression.basis.T, out=factors)
+        return squared_error
+
+    own = Side(_rotated(np.column_stack([factors, side.bias]), to_basis), np.zeros_like(side.bias), side.weight)
     squared_error = regression.improve(rows, own, effort, random)
-    solution = matmul(own.factors[:, : len(regression.basis)], regression.basis.T)
-    side.factors[:, :k] = solution[:, :k]
-    if prior.has_bias:
-        side.bias[:] = solution[:, k]
+    solution = matmul(own.factors[:, : k + 1], regression.basis.T)
+    factors[:], side.bias[:] = solution[:, :k], solution[:, k]
     return squared_error
 
 
