@@ -12,11 +12,11 @@ from pathlib import Path
 from engine_cases import calls, formats, models, scorers
 from list_cases import lists, quality
 from measuring import heading
-from run_cases import cold, compile_kernels, huge, interfaces, large, large_events, runs, scripted, shapes
+from run_cases import cold, compile_kernels, huge, interfaces, large, large_events, migration, runs, scripted, shapes
 from workload import Workload
 
 QUICK = (runs, shapes, lists, quality, scorers, interfaces, formats, calls)
-SLOW = (cold, large, large_events, scripted, models, huge)
+SLOW = (cold, large, large_events, migration, scripted, models, huge)
 GROUPS = {group.__name__: group for group in QUICK + SLOW}
 
 

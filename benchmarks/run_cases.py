@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from workload import write_more_ratings, write_ratings, write_shop
 
 from mfcore.warehouse.workspace import Workspace
 
+FORMAT_1_COMMIT = "ad00ed6"
 FIXED = """models = ["funk_svd", "als"]
 ranking = "predicted_rating"
 funk_svd = {epochs = 20, regularization = 0.05}
@@ -96,6 +98,18 @@ def scripted(load):
         script = Path(__file__).with_name("scripted_job.py")
         name = "The same job from DuckDB, LIBMF, cmfrec and implicit"
         command(name, sys.executable, script, ratings, load.folder, load.libmf, OPENBLAS_NUM_THREADS="1")
+
+
+def migration(load):
+    """The first update of a workspace that version 0.1.0 made from 10M ratings. It needs the clone's history."""
+    ratings, workspace, released = load.folder / "ratings.csv", load.folder / "data", load.folder / "released"
+    apart(write_ratings, load.shape("10M"), ratings)
+    archive = subprocess.check_output(["git", "archive", FORMAT_1_COMMIT], cwd=Path(__file__).parents[1])
+    released.mkdir()
+    subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
+    with chdir(released):
+        mfrec("", "run", ratings, "--dir", workspace, PYTHONPATH=f"{released}:{released / 'flows'}")
+    update("`mfrec update`, which migrates the workspace and reads its file again", ratings, "--dir", workspace)
 
 
 def huge(load):

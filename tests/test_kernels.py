@@ -1,6 +1,7 @@
 """Each kernel against a plain NumPy twin."""
 
 import threading
+from contextvars import copy_context
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from mfcore.kernels.topics import topic_counts
 from mfcore.models import top_products
 from mfcore.models.ridge import Effort, Penalty, Prior, Side, solve
 from mfcore.threads import available_cores, parallel_map, thread_budget
+from mfcore.training import locally
 
 
 @pytest.fixture
@@ -53,6 +55,15 @@ def test_grouping_is_a_stable_sort(random):
     grouped = Rows.group(keys, np.arange(len(keys), dtype=np.uint32), normal(random, len(keys)), (51, len(keys)))
     assert np.array_equal(grouped.indices, np.argsort(keys, kind="stable"))
     assert np.array_equal(grouped.counts, np.bincount(keys, minlength=51))
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_selecting_entries_keeps_their_places(random, share):
+    rows = sparse(random)
+    keep = random.random(rows.size) < share
+    selected = rows.select(keep)
+    assert selected.size == keep.sum()
+    assert np.array_equal(dense(selected), dense(rows.with_values(rows.values * keep)))
 
 
 def test_sparse_products(random):
@@ -108,11 +119,14 @@ def test_ridge_reaches_the_exact_solution(random, k):
             assert errors[r] == pytest.approx(other.weight[columns] @ (targets - other.bias[columns]) ** 2, rel=1e-4)
 
 
-def test_ridge_draws_have_the_posterior_mean_and_covariance(random):
+@pytest.mark.parametrize("relaxation, sweeps", [(1.0, 1), (1.45, 10), (1.7, 20)])
+def test_ridge_draws_have_the_posterior_mean_and_covariance(random, relaxation, sweeps):
+    """Over-relaxed draws remember the last one, so their chain needs some sweeps to forget its start."""
     one = sparse(random, (4, 30))
     rows, other = one.take(np.zeros(20_000, int)), Side(padded(normal(random, 30, 3, size=1)), normal(random, 30))
     prior, side = Prior(np.diag([2.0, 3, 4, 5]), normal(random, 4)), Side.zeros(20_000, 3)
-    solve(rows, side, other, prior, Effort(12), random)
+    for _ in range(sweeps):
+        solve(rows, side, other, prior, Effort(12, relaxation=relaxation), random)
     draws = np.column_stack([side.factors[:, :3], side.bias])
     mean, system = ridge_twin(one, 0, other, prior.precision, prior.mean, np.ones(30))
     standard = (draws - mean) @ np.linalg.cholesky(system)
@@ -216,6 +230,26 @@ def test_top_n_by_products_is_exact(random, monkeypatch, n, worth_bounding):
     assert_best(top_products.best_products(p, q, bias, Eligible(allowed, barred), n), p @ q.T + bias, allowed, barred)
 
 
+@pytest.mark.parametrize("shape", ["near ties", "one huge item", "one huge factor", "zeros", "many equal factors"])
+def test_rounding_the_bounds_loses_no_item(random, shape):
+    p, q = normal(random, 40, 30), normal(random, 150, 30)
+    match shape:
+        case "near ties":
+            q = q[0] + q * np.float32(1e-3)
+        case "one huge item":
+            q[7] = -1e5 * np.abs(q[7])
+            p = np.abs(p)
+        case "one huge factor":
+            p[:, 0], q[:, 0] = p[:, 0] * 1e-4, q[:, 0] * 1e4
+        case "zeros":
+            p[::2], q[:100] = 0, 0
+        case "many equal factors":  # The sums of the rounded products are as large as they can be.
+            p, q = (0.04 + normal(random, count, 512, size=1e-4) for count in (40, 150))
+    bias, allowed, barred = np.zeros(150, np.float32), np.ones(150, bool), sparse(random)
+    lists = top_products.best_products(p, q, bias, Eligible(allowed, barred), 10)
+    assert_best(lists, p.astype(float) @ q.T, allowed, barred)
+
+
 def test_closest_in_history(random):
     rows, vectors = sparse(random), normal(random, 150, 9)
     lists = random.integers(150, size=(40, 4)).astype(np.int32)
@@ -246,3 +280,21 @@ def test_tasks_share_one_budget():
         assert sorted(parallel_map(lambda _: barrier.wait(), range(budget.threads))) == list(range(budget.threads))
     with pytest.raises(Cancelled):
         budget.map(job, [1])
+
+
+def test_one_more_model_than_there_are_threads_trains_at_once():
+    training, seen_together = [], []
+
+    def fit(subject, data, progress):
+        training.append(subject)
+        seen_together.append(len(training))
+        pair.wait()
+        threading.Event().wait(0.02)
+        training.remove(subject)
+
+    pair = threading.Barrier(2, timeout=30)
+    with thread_budget(1):
+        works = [locally(fit, number, None) for number in range(6)]
+        tasks = [threading.Thread(target=copy_context().run, args=(work, None)) for work in works]
+        [task.start() for task in tasks], [task.join() for task in tasks]
+    assert (len(seen_together), max(seen_together)) == (6, 2)

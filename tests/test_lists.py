@@ -150,6 +150,7 @@ def test_what_was_sent_rests_levels_off_and_is_forgotten(plain_shop):
     [
         ({"lists": {"main": {}}}, "cannot name a list"),
         ({"lists": {"a": {"varety": 1}}}, "lists.a.varety: is not a setting; perhaps variety"),
+        ({"lists": {"a": {"refresh_cron": ""}}}, "lists.a.refresh_cron: .* move it above the first"),
         ({"lists": {"a": {"variety": 2}}}, "lists.a.variety"),
         ({"lists": {"a": {"apart_from": "b"}}}, "no list 'b'"),
         ({"lists": {"a": {"apart_from": "main"}}, "apart_from": "a"}, "circle through a and main"),

@@ -1,6 +1,7 @@
 """What is particular to each model."""
 
 import numpy as np
+import polars as pl
 import pytest
 from support import all_predictions, dense, rmse
 
@@ -112,6 +113,12 @@ def test_divergence_is_an_error(ratings):
         FunkSVD(learning_rate=50).fit(ratings)
 
 
+def test_thrice_the_usual_learning_rate_still_learns(ratings):
+    sides = split(ratings)
+    hasty, usual = (rmse(FunkSVD(learning_rate=rate).fit(sides.train), sides.validation) for rate in (0.15, 0.05))
+    assert hasty < usual + 0.03
+
+
 def test_one_wild_rating_does_not_wreck_gradient_descent(ratings):
     frame = ratings.to_frame()
     frame[0, "rating"] = 10_000
@@ -135,6 +142,20 @@ def test_bayesian_als_beats_als_untuned(ratings):
     sides = split(ratings)
     bayesian, plain = (rmse(trainer.fit(sides.train), sides.validation) for trainer in (BayesianALS(), ALS()))
     assert bayesian < plain - 0.02
+
+
+def test_pooling_rare_items_predicts_them_as_well_and_still_tells_them_apart(monkeypatch):
+    sides = split(Ratings.from_arrays(*synthetic(30_000, 600, 20_000)))
+    apart = BayesianALS(sweeps=30).fit(sides.train)
+    monkeypatch.setattr("mfcore.models.rare_items.FEWEST_POOLED", 100)
+    pooled = BayesianALS(sweeps=30).fit(sides.train)
+    assert rmse(pooled, sides.validation) < rmse(apart, sides.validation) + 0.005
+
+    once = sides.train.to_frame().filter(pl.col("item_id").is_unique())
+    rated_once = pooled.items.find(once["item_id"])
+    biases, only_ratings = pooled.item_bias[rated_once], once["rating"]
+    assert not np.allclose(biases, apart.item_bias[rated_once])
+    assert np.corrcoef(biases, only_ratings)[0, 1] > 0.5
 
 
 def test_time_svdpp_follows_drifting_tastes():

@@ -145,3 +145,15 @@ def test_lists_that_are_too_large_to_make_are_refused():
     check_size(data, {"main": ListPlan(Rules(), 1000), "again": ListPlan(Rules(only_seen=True), 10_000)})
     with pytest.raises(InputError, match="Lower top_n"):
         check_size(data, {"main": ListPlan(Rules(), 10_000)})
+
+
+def test_lists_made_in_one_pass_equal_lists_made_alone(shop, model):
+    plans = {
+        "main": ListPlan(Rules(), 10),
+        "even": ListPlan(Rules(allow=shop.items.values[::2]), 5),
+        "again": ListPlan(Rules(keep_seen=True), 30),
+    }
+    together, columns = make_tables(model, shop, plans)["lists"], ["user_id", "rank", "item_id"]
+    for name in ("even", "again"):
+        alone = replace(model, rules=plans[name].rules).top_n(shop, plans[name].n)
+        assert together.filter(list=name).select(columns).equals(alone.select(columns))
