@@ -65,7 +65,7 @@ class Resolved:
         try:
             yield
         except InputError as error:
-            advice = 'To drop a rule, pass it empty, as in --block "".'
+            advice = 'To drop a rule, pass it empty, as in --block "", or pass its default, as in --variety 0.'
             raise InputError(" ".join([str(error), *self.describe_rules(), advice])) from None
 
 
@@ -162,11 +162,16 @@ def _validated(model: type[Model], given: dict[str, Any]) -> Model:
             path, names = _locate(model, error["loc"])
             message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if error["type"] == "extra_forbidden":
-                close = get_close_matches(path[-1], names, 1)
-                message = "is not a setting" + "".join(f"; perhaps {name}" for name in close)
+                message = _describe_unknown(path[-1], names)
             problems.setdefault(".".join(path), []).append(message)
         described = (f"{name}: {', or '.join(messages)}.".removeprefix(": ") for name, messages in problems.items())
         raise InputError(f"Bad settings. {' '.join(described)}") from None
+
+
+def _describe_unknown(name: str, known: list[str]) -> str:
+    if name in AllOptions.model_fields:  # In TOML, a line that is added at the end joins the last section.
+        return "is not a setting of this section; move it above the first [section] of the file"
+    return "is not a setting" + "".join(f"; perhaps {close}" for close in get_close_matches(name, known, 1))
 
 
 def _locate(model: Any, location: tuple) -> tuple[list[str], list[str]]:

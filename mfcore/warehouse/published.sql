@@ -89,7 +89,7 @@ CREATE TABLE leaderboard (  -- The candidates, on the same validation ratings.
     note VARCHAR  -- floor, near tie, or why the candidate failed or was left out.
 );
 CREATE TABLE list_quality (  -- Ways to order lists, judged by the liked validation items that they find.
-    model VARCHAR,  -- An interest model, or most_popular, recent_popular or predicted_rating.
+    model VARCHAR,  -- ranker, fixed_order, predicted_rating, a floor such as most_popular, or one scorer.
     ndcg DOUBLE,  -- Normalised discounted cumulative gain at the list length.
     recall DOUBLE,  -- The share of a user's liked items that their list holds.
     precision DOUBLE,  -- The share of a list that its user liked.

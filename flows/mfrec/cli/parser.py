@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 from mfrec.config import DEFAULT_CONFIG, DEFAULT_DIR
 
 COMMANDS = {
-    "run": "Ingest, train the candidates, and publish the winner's lists.",
-    "update": "Ingest, fold what is new into the live model, and publish. No training.",
+    "run": "Load the sources, train the models, and publish the lists.",
+    "update": "Load what is new, and publish fresh lists from the live model. No training.",
     "backtest": "Train as of several past dates, and judge the lists by what followed. Publishes nothing.",
     "serve": "Start the Prefect server and UI, and run the schedules.",
     "recommend": "Show a user's list.",
@@ -32,7 +32,7 @@ class _Version(argparse.Action):
 
 def make_parser(wanted: list[str]) -> argparse.ArgumentParser:
     """Build the parser. Only the wanted commands get their options, as those need pydantic."""
-    top = argparse.ArgumentParser("mfrec", description="A batch recommender: ratings in, top-N tables out.")
+    top = argparse.ArgumentParser("mfrec", description="A batch recommender: ratings or events in, top-N tables out.")
     top.add_argument("--version", action=_Version, nargs=0, help="Show the version and exit.")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

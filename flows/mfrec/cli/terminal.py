@@ -114,7 +114,7 @@ def write_csv(columns: list[str], rows: list[tuple]) -> None:
 
 
 def show_list(user_id: str, rows: list[Row], is_known: bool = True) -> None:
-    title = f"For user {user_id}" if is_known else f"User {user_id} is unknown, so this is the popular list"
+    title = f"For user {user_id}" if is_known else f"User {user_id} is unknown, so this is the fallback list"
     show_table(layout.user_list(rows), title)
 
 
