@@ -9,9 +9,9 @@ from mfcore.kernels.top import PANEL
 Array = np.ndarray
 Sparse = tuple[Array, Array, Array]
 
-# Links to items that are no candidates add into this many spare rows. With one, each would wait for the last.
+# Links to items that are not candidates add into this many spare rows. With one, each addition would wait for the last.
 SPARE_ROWS = 32
-# Occurrences lie all over the timelines, so the stretch around each is fetched this many occurrences early.
+# Occurrences lie all over the timelines, so the stretch around each is prefetched this many occurrences early.
 LOOK_AHEAD = 6
 _PANEL_LANES = (0,) * (PANEL // LANE)
 
@@ -77,7 +77,7 @@ def best_transitions(
     indptr, positions, _ = occurrences
     window = len(weights) // 2
     sums, touched = np.zeros((len(scale), LANE), np.float32), np.empty(len(scale) + 1, np.uint32)
-    last_source = np.full(len(scale), -1, np.int32)  # For each item, the latest one near which it was met.
+    last_source = np.full(len(scale), -1, np.int32)  # This keeps an item from entering `touched` twice.
     keys = np.empty(shortlist.capacity(scores.shape[2]), np.int64)
     for item in range(start, stop):
         count = 0
@@ -103,8 +103,8 @@ def vote_by_context(
 ) -> None:  # fmt: skip
     """Each user's best items by the votes of the stretches of timelines around their anchors' occurrences.
 
-    A stretch's say is its match with the user's context, to this power. weights: (2, 2 window + 1), what an item counts
-    at each gap in the match and in the vote. The timelines are as in `best_transitions`.
+    A stretch's vote is weighted by its match with the user's context, raised to `power`. weights: (2, 2 window + 1),
+    what an item counts at each gap in the match and in the vote. The timelines are as in `best_transitions`.
     """
     anchor_indptr, anchor_items, anchor_weights = anchors
     context_indptr, context_items, context_weights = contexts
@@ -145,7 +145,7 @@ def local_regressions(start: int, stop: int, gram: Sparse, diagonal: Array, step
     indptr, indices, values = gram
     n = weights.shape[1]
     slot_of = np.full(len(diagonal), n, np.uint16)
-    # The spare lane keeps the entries of a column from sharing one set of the cache.
+    # Rows are padded by LANE, so that the entries of a column do not all map to one cache set.
     system, shared = np.empty((n, n + LANE), np.float32), np.empty(len(diagonal) + 1, np.uint64)
     work = np.empty((4, n), np.float32)
     residual, scaling, direction, image = work[0], work[1], work[2], work[3]
@@ -228,7 +228,7 @@ def follow_links(
 def follow_dense_links(histories: tuple[Sparse, ...], panels: Array, size: int, out: Array) -> None:
     """out[h] = histories[h] @ a dense matrix of this size, given as panels.
 
-    The matrix is far larger than the cache, so all users pass a panel, under all their weightings, while it is there.
+    The matrix is far larger than the cache, so each panel is used for all users and histories before the next.
     """
     _, users, width = out.shape
     for panel in range(len(panels) // size):

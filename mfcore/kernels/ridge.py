@@ -6,9 +6,9 @@ from mfcore.kernels.simd import LANE, ONE_LANE, Lanes, batch_dots, dot, filled, 
 
 Array = np.ndarray
 
-# Rows of `prior`, each as wide as the factors.
+# These name the rows of `terms`, each of which is as wide as the factors.
 CONSTANT, PER_RATING, TYPICAL_SQUARE, ROOT_CONSTANT = 0, 1, 2, 3
-# A row's entries are handled in batches of one lane. The factors for a batch are fetched this many batches early.
+# A row's entries are handled in batches of LANE. The factors for a batch are prefetched this many batches early.
 LOOK_AHEAD = 2
 
 
@@ -58,7 +58,7 @@ def solve_rows(
     width = design.shape[1]
     pool_mask = len(noise) - width - 1
 
-    # These hold one row's entries. Its last batch is filled up with entries of no weight.
+    # These hold one row's entries. Its last batch is padded with entries of weight 0.
     longest = 0
     for r in range(start, stop):
         longest = max(longest, indptr[r + 1] - indptr[r])
@@ -80,7 +80,7 @@ def solve_rows(
         x, b = load(factors, r, lanes), bias[r]
         penalty = load(terms, CONSTANT, lanes) + n * load(terms, PER_RATING, lanes)
         bias_penalty = bias_constant + np.float32(n) * bias_per_rating
-        drawn = (r * 2654435761) & pool_mask  # Where this row reads the pool of noise.
+        drawn = (r * 2654435761) & pool_mask  # A hash of the row gives its offset in the pool of noise.
 
         # The residual, g and gb, is minus half the gradient.
         g = penalty * ((load(factor_mean, r, lanes) if len(factor_mean) else filled(0, lanes)) - x)

@@ -8,9 +8,9 @@ Array = np.ndarray
 
 # Columns of a side's `scalars`, kept together so that they share a cache line.
 BIAS, FACTOR_PENALTY, BIAS_PENALTY = 0, 1, 2
-# In standard deviations. It spares ordinary ratings, and keeps a wild one from throwing the factors off.
+# Errors are clipped to this many standard deviations, so that a wild rating cannot throw the factors off.
 LARGEST_ERROR = np.float32(8)
-# A user's errors are found this many at a time, before their steps: one by one, each would wait for the last step.
+# A user's ratings form mini-batches of this size. Taken one by one, each error would wait for the step before it.
 BATCH = 16
 
 
@@ -31,7 +31,7 @@ def descend(
     user_factors: Array, user_scalars: Array, item_factors: Array, item_scalars: Array,
     step: np.float32, bias_step: np.float32,
 ) -> float:  # fmt: skip
-    """One gradient step for each of the entries firsts[u]..stops[u], for each u of users in turn.
+    """For each u of users in turn, take gradient steps on the entries firsts[u]..stops[u], in mini-batches.
 
     indices, targets: (ratings,). Factors: (rows, width). Scalars: (rows, 3 or more). Returns the summed squared error.
     """
@@ -49,7 +49,7 @@ def descend(
         squares = np.float32(0)
         for first in range(firsts[u], stops[u], BATCH):
             count = min(BATCH, stops[u] - first)
-            # The next batch, within this cell: a row of another cell would be taken from the thread that writes it.
+            # Prefetching stays within this cell, or it would take cache lines from the thread that writes another.
             owner = u if first + BATCH < stops[u] else following
             coming, coming_stop = (first + BATCH if owner == u else firsts[owner]), stops[owner]
             for t in range(count):

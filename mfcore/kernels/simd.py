@@ -1,6 +1,6 @@
 """The JIT decorator, and a row of float32 as one value that lives in vector registers.
 
-A kernel's first argument, `lanes`, carries the row width in its type, so each width is compiled for once and its
+A kernel's first argument, `lanes`, carries the row width in its type, so each width is compiled once and its
 loops unroll. LLVM splits a row over whatever registers the CPU has.
 """
 
@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
-LANE = 8
+LANE = 8  # Rows are padded to a multiple of this many floats, which fill one 256-bit register.
 CACHE_LINE = 64
 Lanes = tuple[int, ...]
 ONE_LANE = (0,)
@@ -77,7 +77,7 @@ def _row_start(context: Any, builder: Any, signature: Any, args: Any, width: int
 
 
 def _addresses(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> list[Any]:
-    """Of each piece of that row."""
+    """The address of each piece of row args[1] of the array args[0]."""
     start = builder.bitcast(_row_start(context, builder, signature, args, vector.width), vector.piece.as_pointer())
     return [builder.gep(start, [cgutils.int32_t(piece)]) for piece in range(vector.llvm.count)]
 

@@ -21,7 +21,7 @@ Array = np.ndarray
 
 PANEL = 64  # Items scored at once, in registers.
 _LANES = (0,) * (PANEL // LANE)
-# The longest rounded vector. It fits int16, and the product of two fits int32.
+# Vectors are quantised to at most this Euclidean length, so each element fits int16 and each dot product fits int32.
 LONGEST = 32_000
 _ONE = np.uint64(1)
 
@@ -37,10 +37,10 @@ def as_panels(matrix: Array) -> Array:
 
 
 def rounded(vectors: Array, order: Array, group: int) -> tuple[Array, Array]:
-    """Round vectors[order] to int16 multiples of a unit, which each group of consecutive ones shares.
+    """Quantise vectors[order] to int16. Each `group` consecutive vectors share one scale, their unit.
 
-    Returns the multiples and the groups' units. Each two multiples are packed into the bits of a float32, and each
-    group is laid out as `as_panels` lays out a panel.
+    Returns the int16 values and the groups' units. Two values are packed into the bits of each float32, as `load` reads
+    only that type. Each group is laid out as `as_panels` lays out a panel.
     """
     groups, pairs = -(-len(order) // group), -(-vectors.shape[1] // 2)
     packed, units = padded_zeros(1, groups * pairs * group)[0, : groups * pairs * group], np.empty(groups, np.float32)
@@ -81,12 +81,13 @@ def keep_best(
 ) -> int:  # fmt: skip
     """Fill scores and places (users, n) with each user's best items, best first, and EMPTY where they run out.
 
-    Items stand in places, PANEL to a panel. order: the item in each place. place_of: each item's place.
-    exact: user factors, item factors and item biases. A score is
-    bias + user factors . item factors, and is worked out only where a cheap bound says that it may be among the best.
-    That is the product of user_bounds and item_bounds, which come from `rounded`. The items' are laid out as panels.
-    allowed: (panels,) bits. barred: a sparse matrix of users by items.
-    Returns how many scores were worked out.
+    A score is bias + user factors . item factors. It is computed only where a cheap upper bound says that it may be
+    among the best. Returns how many scores were computed.
+
+    user_bounds, item_bounds: what `rounded` gives for groups of 1 and of PANEL. Their dot product is the upper bound.
+    allowed: (panels,), with a bit for each item. barred: a sparse matrix of the items that each user may not get.
+    order: the item at each place, which is a position in the panels. place_of: each item's place.
+    exact: the user factors, the item factors and the item biases.
     """
     users, n = scores.shape
     (vectors, units), (panels, panel_units) = user_bounds, item_bounds
@@ -100,7 +101,8 @@ def keep_best(
         for entry in range(barred_indptr[r], barred_indptr[r + 1]):
             place = place_of[barred_items[entry]]
             barred_bits[place // PANEL, r] |= _ONE << np.uint64(place % PANEL)
-    # Rounding moves each element by up to a half, so it moves a product of two vectors by less than this.
+    # Each of the 2 k elements is rounded by up to a half, so a dot product moves by up to about LONGEST sqrt(2 k).
+    # The extra tenth leaves room for float32's own error.
     rounding = np.float32(1.1 * LONGEST * np.sqrt(2 * k))
     promising = np.empty(2, np.uint64)
     looked_at = 0

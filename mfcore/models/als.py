@@ -11,7 +11,7 @@ from mfcore.models.trainer import Amount, Count, PenalisedTrainer, Problem, Stat
 
 # The fewer the ratings, the less a sweep costs, so the more exactly each row is solved.
 SMALL_PROBLEM, LARGE_PROBLEM = 10_000, 300_000
-# The other side will follow a step, so a longer one gets there sooner. This is successive over-relaxation.
+# Each row steps past its own optimum, because the other side will move next. This is successive over-relaxation.
 RELAXATION = 1.5
 
 
@@ -44,7 +44,7 @@ class ALS(PenalisedTrainer):
             if abs(previous - loss) < self.tolerance * loss:
                 return
             previous = loss
-            if effort.steps == 1 and sweep.bit_count() == 1:  # The axes settle, so ever fewer sweeps need this.
+            if effort.steps == 1 and sweep.bit_count() == 1:  # The axes settle, so sweeps 1, 2, 4, ... suffice.
                 self._decorrelate(users, items, centred.by_item.counts)
 
     def _decorrelate(self, users: Side, items: Side, item_counts: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from mfcore.models.rare_items import ItemPools
 from mfcore.models.ridge import Effort, Prior, Side, solve
 from mfcore.models.trainer import Auto, Count, Factors, Problem, RatingTrainer, State
 
-Pair = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
+Pair = tuple[np.ndarray, np.ndarray]  # The users' array comes first, and then the items'.
 
 FEATURES = 48
 # In a sweep, a row costs as much as this many ratings.
@@ -24,7 +24,7 @@ DRAWS_PER_ROUND = 6
 SWEEPS_WITH_FIXED_PRIOR = 2
 # Over-relaxed draws land on alternate sides of the posterior, so their noise cancels in half the sweeps or fewer.
 # Rows with few ratings want less of that, as it slows the learning of their prior. They also want exact solves:
-# conjugate gradients that stop early make their draws too timid.
+# conjugate gradients that stop early give their draws too little variance.
 USUAL_DRAW = Effort(steps=12, tolerance=1e-5, relaxation=1.45)
 DRAW_FOR_DENSE_DATA = Effort(steps=12, tolerance=3e-3, relaxation=1.7)
 # The scatter that the prior on each side's covariance adds, in standardised units.

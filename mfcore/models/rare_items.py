@@ -1,4 +1,4 @@
-"""Training on a long tail: the rarest items share a few rows, and get their own once the users are known.
+"""Training on a long tail: the rarest items share a few rows, and get their own once the users are fitted.
 
 Their ratings still say how generous each user is. They are too few to say anything of the users' tastes.
 """
@@ -13,7 +13,7 @@ from mfcore.kernels.simd import padded
 from mfcore.models.ridge import Effort, Penalty, Side, solve
 from mfcore.models.trainer import State
 
-# An item is rare with at most this many ratings. Rare items are pooled only where there are this many of them.
+# An item is rare with at most this many ratings. Rare items are pooled only if there are at least this many.
 RARE, FEWEST_POOLED = 2, 50_000
 # The penalty on how far a rare item's factors move from its pool's, in standardised units.
 FACTOR_PENALTY = 12.0
@@ -62,7 +62,7 @@ class ItemPools:
         users, counts = state.users, self.by_item.counts
         theirs = self.by_item.select(np.repeat(self.sizes[self.pool_of] > 1, counts))
         errors = without_biases(theirs, items.bias + state.offset, users.bias).residuals(items.factors, users.factors)
-        # The more the biases of known items differ, the more one rating says.
+        # The more the biases of known items differ, the less a rare item's bias is shrunk towards its pool's.
         bias_variance = float(np.cov(items.bias, aweights=counts)) + 0.01
         penalty = Penalty(FACTOR_PENALTY, bias_constant=max(state.loss / bias_variance, 1.0))
         moves = Side.zeros(len(errors), state.factors)

@@ -91,7 +91,7 @@ def solve(
 
     k, to_basis = len(prior.precision) - prior.has_bias, prior.precision @ regression.basis
     factors = side.factors[:, :k]
-    if not prior.has_bias:  # The side can be turned in place, which spares two copies of it.
+    if not prior.has_bias:  # The basis can be changed in place, which spares two copies of the side.
         matmul(factors, to_basis, out=factors)
         squared_error = regression.improve(rows, side, effort, random)
         matmul(factors, regression.basis.T, out=factors)
@@ -106,21 +106,21 @@ def solve(
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A held side, made ready for rows to be fitted to it.
+    """The fixed side of an alternating step, made ready for rows to be fitted to it.
 
-    For a `Prior`, it is turned into a basis in which the prior is the identity and the average row's system is
+    For a `Prior`, it is expressed in a basis in which the prior is the identity and the average row's system is
     diagonal, so that few steps suffice. In any basis, a prediction is both biases plus the product of the factors.
     """
 
     other: Side
-    typical_squares: np.ndarray  # Of each factor, over the entries.
+    typical_squares: np.ndarray  # The mean square of each factor over the entries, which is the preconditioner.
     penalty: Penalty
     basis: np.ndarray
-    mean: np.ndarray  # Of the prior: none, one for all rows, or one for each.
+    mean: np.ndarray  # The prior's mean is empty, or has one row for all, or one for each.
 
     @classmethod
     def on(cls, other: Side, prior: Penalty | Prior, counts: np.ndarray) -> "Regression":
-        """`counts` says how often each row of the held side is met."""
+        """`counts` is the number of ratings of each row of the fixed side."""
         shares = counts / max(counts.sum(), 1)
         if isinstance(prior, Penalty):
             sample = slice(None, None, len(other.bias) // 4096 + 1)
@@ -134,7 +134,7 @@ class Regression:
         return cls(Side(_rotated(design, basis), other.bias, other.weight), squares.clip(0), Penalty(1.0), basis, mean)
 
     def solved(self, rows: Rows, effort: Effort) -> Side:
-        """These rows, fitted from nothing. Each depends on its own entries alone."""
+        """Fit these rows, starting at the prior's mean. Each depends on its own entries alone."""
         own = Side.zeros(len(rows), self.other.factors.shape[1])
         own.factors[:] = self.mean if len(self.mean) else 0
         self.improve(rows, own, effort)
@@ -148,7 +148,7 @@ class Regression:
         terms[ridge.PER_RATING] = penalty.per_rating
         terms[ridge.TYPICAL_SQUARE, : len(self.typical_squares)] = self.typical_squares
         noise = _NONE if random is None else random.standard_normal(_pool_size(rows) + width, np.float32)
-        # With this much less noise, a longer move is still a draw from the posterior. This is Adler's over-relaxation.
+        # Scaling the noise down keeps an over-relaxed move a draw from the posterior. This is Adler's over-relaxation.
         noise = noise * np.float32(np.sqrt(2 / effort.relaxation - 1))
         prior = terms, np.float32(penalty.bias_constant), np.float32(penalty.bias_per_rating)
         work = partial(_solve_block, (other.factors, other.bias, other.weights()), prior, noise, effort)

@@ -15,7 +15,7 @@ from mfcore.threads import map_slices
 USERS_PER_JOB = 256
 # Below this many multiplications, looking for a shortcut costs more than it saves.
 WORTH_BOUNDING = 2e9
-# The cost of one closer look, in multiplications of the panel loop.
+# One exact score costs as much as this many multiplications for the bounds.
 LOOK_COST = 1500
 
 
@@ -33,14 +33,17 @@ class ItemIndex:
     def of(
         cls, factors: np.ndarray, promise: np.ndarray, bias: np.ndarray | None = None, bounds: np.ndarray | None = None
     ) -> "ItemIndex":
-        """Items with a bias need `bounds`: vectors whose product with a user's own is no less than the score."""
+        """Index the items in descending order of `promise`.
+
+        Items with a bias need `bounds`: vectors whose product with a user's own is no less than the score.
+        """
         order = np.argsort(-promise, kind="stable")
         panels = top.rounded(_packed(factors if bounds is None else bounds), order, top.PANEL)
         bias = np.zeros(len(factors)) if bias is None else bias
         return cls(order, np.argsort(order), _packed(factors), _packed(bias), panels)
 
     def among_first(self, eligible: Eligible, most: int) -> Eligible:
-        """Allow only the most promising of the allowed items."""
+        """Allow only the first `most` of the allowed items, in the index's order."""
         if len(self.order) <= most:
             return eligible
         allowed = np.zeros_like(eligible.allowed)

@@ -150,7 +150,7 @@ class RatingTrainer(Options):
             )
 
     def _model(self, problem: Problem, state: State, number: int, spare: FactorModel | None = None) -> FactorModel:
-        """Put the state into the ratings' units. It takes over the memory of `spare`, as fresh memory is slow."""
+        """Put the state into the ratings' units. It overwrites the factors of `spare`, as fresh memory is slow."""
         centred, ratings = problem.centred, problem.ratings
         root = np.float32(np.sqrt(centred.spread))
         fits = spare and spare.user_factors.shape[1] == state.factors

@@ -45,7 +45,7 @@ class Candidates:
 
 
 class UserBlock:
-    """Some users, whom each scorer folds in only once, however many lists they get."""
+    """A block of users. It caches each scorer's fold-in of them, which all their lists share."""
 
     def __init__(self, histories: Histories) -> None:
         self.histories = histories
@@ -86,7 +86,7 @@ def map_blocks(
 ) -> tuple[np.ndarray, ...]:
     """Call work(users, *their eligibles) on small blocks of users, and join the arrays that it gives end to end.
 
-    `count` is each user's number of candidates. Only a block's results outlast it. Shards are worked where they lie.
+    `count` is each user's number of candidates. Only a block's results are kept. A shard runs where it is stored.
     """
     allowed = [eligible.allowed for eligible in eligibles]
 

@@ -31,7 +31,7 @@ ROWS_PER_JOB = 2048
 class Likeness:
     counts: np.ndarray  # Each item's users.
     trust: np.ndarray  # From 0 to 1: how far each item's behaviour is known.
-    trusted: np.ndarray  # Vectors of that length, from the item's factors in both models.
+    trusted: np.ndarray  # Each item's factors in both models, joined and scaled to a length of `trust`.
     features: Rows  # TF-IDF vectors, from the catalogue.
 
     @classmethod
@@ -89,7 +89,7 @@ class Likeness:
 
 
 def _joined(parts: list[tuple[np.ndarray, float]], lengths: np.ndarray) -> np.ndarray:
-    """Join each item's factors into one vector of this length, in whose cosines each part has its share."""
+    """Concatenate each item's factors and scale them to its length. A part's share is its weight in their cosines."""
     vectors = np.empty((len(lengths), sum(factors.shape[1] for factors, _ in parts)), np.float32)
 
     def join(rows: slice) -> None:

@@ -32,7 +32,7 @@ class RatingScorer(Scorer):
 
     @classmethod
     def of(cls, model: FactorModel, rmse: float | None = None) -> "RatingScorer":
-        """This takes a pass over all the items, so it is done once for each model."""
+        """Building one takes a pass over all the items, so it is cached for as long as the model lives."""
         made = _scorers_of_models.setdefault(model, {})
         if rmse not in made:
             made[rmse] = cls._made_from(model, rmse)
