@@ -1,4 +1,4 @@
-"""A real Dask scheduler with worker processes on loopback."""
+"""A real Dask scheduler with worker processes, and a Prefect server, on loopback."""
 
 import os
 import signal
@@ -14,6 +14,7 @@ from mfcore import ALS, InputError
 from mfcore.cluster import Cluster
 from mfcore.data.shards import ShardedRows
 
+pytestmark = pytest.mark.services
 SHARDABLE = {"models": "als", "interest_models": "implicit_als,popular", "implicit_als": {"iterations": 2}}
 
 

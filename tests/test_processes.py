@@ -93,26 +93,28 @@ def test_bad_input_gets_one_message_before_prefect_starts(tmp_path, words, file,
     assert not (tmp_path / "mfrec-data").exists()
 
 
-def test_bad_input_that_shows_late_changes_nothing(shop):
+def test_bad_input_that_shows_late_changes_nothing(plain_shop):
     mfrec.run()
-    live = shop.digest()
-    (shop.folder / "more.csv").write_text("user,item,rating\nnew,1,4\n")
-    failed = shop.command("run", "more.csv", "--item-condition", "stok > 0", "--json")
+    live = plain_shop.digest()
+    (plain_shop.folder / "more.csv").write_text("user,item,rating\nnew,1,4\n")
+    failed = plain_shop.command("run", "more.csv", "--item-condition", "stok > 0", "--json")
     assert (
         failed.returncode == 2 and "stok" in json.loads(failed.stdout)["error"] and len(failed.stderr.splitlines()) == 1
     )
-    assert shop.digest() == live and shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(shop.ratings)
+    assert plain_shop.digest() == live and plain_shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(
+        plain_shop.ratings
+    )
 
 
-def test_runs_take_turns_and_options_beat_the_file(shop):
-    workspace = Workspace(shop.workspace)
+def test_runs_take_turns_and_options_beat_the_file(plain_shop):
+    workspace = Workspace(plain_shop.workspace)
     with workspace.turn():
-        first, second = shop.start("run", "--models", "baseline"), shop.start("run", "--json")
+        first, second = plain_shop.start("run", "--models", "baseline"), plain_shop.start("run", "--json")
         assert "Waiting for another run" in first.stderr.readline()
         assert not workspace.warehouse.exists()
     outputs = [process.communicate()[0] for process in (first, second)]
     assert "baseline ★" in outputs[0] and json.loads(outputs[1])["winner"] == "als"
-    assert [run["status"] for run in shop.runs()] == ["published"] * 2
+    assert [run["status"] for run in plain_shop.runs()] == ["published"] * 2
 
 
 def test_a_reader_in_another_process_always_sees_one_whole_publish(plain_shop):
@@ -149,15 +151,15 @@ def test_ctrl_c_stops_a_training(shop):
     until(lambda: shop.runs()[-1]["status"] == "interrupted", 1)
 
 
-def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(shop):
+def test_a_client_that_writes_to_the_published_file_does_no_lasting_harm(plain_shop):
     mfrec.run()
-    assert shop.published.stat().st_mode & 0o222 == 0
-    shop.published.chmod(0o644)
-    with holding(shop.published, "DELETE FROM recommendations") as delete_everything:
+    assert plain_shop.published.stat().st_mode & 0o222 == 0
+    plain_shop.published.chmod(0o644)
+    with holding(plain_shop.published, "DELETE FROM recommendations") as delete_everything:
         delete_everything()
-        assert shop.published.with_suffix(".duckdb.wal").exists()
+        assert plain_shop.published.with_suffix(".duckdb.wal").exists()
         mfrec.update(top_n=4)
-        assert shop.value("SELECT count(*) FROM recommendations") == 1000
+        assert plain_shop.value("SELECT count(*) FROM recommendations") == 1000
 
 
 def test_someone_who_has_the_warehouse_open_gets_a_message_at_once(shop, prefect_server):
