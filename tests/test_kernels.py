@@ -224,7 +224,7 @@ def assert_best(lists, scores, allowed, barred):
 @pytest.mark.parametrize("worth_bounding", [0, np.inf])
 def test_top_n_by_products_is_exact(random, monkeypatch, n, worth_bounding):
     monkeypatch.setattr(top_products, "WORTH_BOUNDING", worth_bounding)
-    monkeypatch.setattr(top_products, "LOOK_COST", 1)  # So that the narrowest bound is taken.
+    monkeypatch.setattr(top_products, "EXACT_SCORE_COST", 1)  # So that the narrowest bound is taken.
     p, q = (normal(random, count, 30) / np.arange(1, 31, dtype=np.float32) for count in (300, 150))
     bias, allowed, barred = normal(random, 150, size=0.02), random.random(150) < 0.9, sparse(random, (300, 150))
     assert_best(top_products.best_products(p, q, bias, Eligible(allowed, barred), n), p @ q.T + bias, allowed, barred)
@@ -248,6 +248,29 @@ def test_rounding_the_bounds_loses_no_item(random, shape):
     bias, allowed, barred = np.zeros(150, np.float32), np.ones(150, bool), sparse(random)
     lists = top_products.best_products(p, q, bias, Eligible(allowed, barred), 10)
     assert_best(lists, p.astype(float) @ q.T, allowed, barred)
+
+
+@pytest.mark.parametrize(
+    ("user_size", "item_size", "bias_size"), [(1, 1e-40, 1), (1e-40, 1e-40, 1), (3e-19, 3e-19, 0), (1e-37, 1, 0)]
+)
+def test_factors_that_have_shrunk_to_nearly_nothing_still_give_exact_lists(random, user_size, item_size, bias_size):
+    p, q = normal(random, 40, 8, size=user_size), normal(random, 150, 8, size=item_size)
+    bias, everything = normal(random, 150, size=bias_size), Eligible(np.ones(150, bool), Rows.empty(40, 150))
+    lists = top_products.best_products(p, q, bias, everything, 5)
+    assert np.array_equal(lists.items, np.argsort(-(p.astype(float) @ q.T + bias))[:, :5])
+
+
+def test_a_row_that_is_not_finite_spoils_no_other(random):
+    p, q, bias = normal(random, 40, 8), normal(random, 150, 8), normal(random, 150)
+    q[3, 2] = np.nan
+    lists = top_products.best_products(p, q, bias, Eligible(np.ones(150, bool), Rows.empty(40, 150)), 5)
+    assert np.array_equal(lists.items, np.argsort(-(p @ q.T + bias))[:, :5])
+
+    rows, side = sparse(random), Side.zeros(40, 8)
+    longest = rows.counts.argmax()
+    rows.values[rows.indptr[longest + 1] - 1] = np.inf
+    solve(rows, side, Side(padded(normal(random, 150, 8)), bias), Penalty(1.0), Effort(5))
+    assert np.isfinite(np.delete(side.factors, longest, axis=0)).all()
 
 
 def test_closest_in_history(random):

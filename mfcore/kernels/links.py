@@ -130,7 +130,8 @@ def vote_by_context(
                 for other in range(first, last):
                     touched[np.uint64(count)] = items[other]
                     count += sums[items[other]] == 0
-                    sums[items[other]] += say * weights[1, np.uint64(places[other] - origin)]
+                    # A sum of 0 marks an untouched item, so no vote may be 0.
+                    sums[items[other]] += max(say * weights[1, np.uint64(places[other] - origin)], np.float32(1e-30))
         for entry in range(context_indptr[u], context_indptr[u + 1]):
             marks[context_items[entry]] = 0
         shortlist.best_of_sums(sums, ones, touched[:count], keys, scores[u], columns[u])

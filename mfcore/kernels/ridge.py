@@ -75,7 +75,7 @@ def solve_rows(
             goals[at] = targets[entry] - other_bias[j]
             weights[at] = row_weight * other_weight[j] * (confidence[entry] if len(confidence) else one)
         for t in range(LANE):
-            weights[np.uint64(n + t)] = 0
+            weights[np.uint64(n + t)] = goals[np.uint64(n + t)] = 0
 
         x, b = load(factors, r, lanes), bias[r]
         penalty = load(terms, CONSTANT, lanes) + n * load(terms, PER_RATING, lanes)

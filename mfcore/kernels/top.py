@@ -22,7 +22,9 @@ Array = np.ndarray
 PANEL = 64  # Items scored at once, in registers.
 _LANES = (0,) * (PANEL // LANE)
 # Vectors are quantised to at most this Euclidean length, so each element fits int16 and each dot product fits int32.
-LONGEST = 32_000
+QUANTISED_NORM = 32_000
+# The product of two units must stay in the normal range of float32.
+SMALLEST_UNIT = 1e-18
 _ONE = np.uint64(1)
 
 
@@ -36,7 +38,7 @@ def as_panels(matrix: Array) -> Array:
     return panels
 
 
-def rounded(vectors: Array, order: Array, group: int) -> tuple[Array, Array]:
+def quantised(vectors: Array, order: Array, group: int) -> tuple[Array, Array]:
     """Quantise vectors[order] to int16. Each `group` consecutive vectors share one scale, their unit.
 
     Returns the int16 values and the groups' units. Two values are packed into the bits of each float32, as `load` reads
@@ -44,12 +46,12 @@ def rounded(vectors: Array, order: Array, group: int) -> tuple[Array, Array]:
     """
     groups, pairs = -(-len(order) // group), -(-vectors.shape[1] // 2)
     packed, units = padded_zeros(1, groups * pairs * group)[0, : groups * pairs * group], np.empty(groups, np.float32)
-    _round(vectors, order, packed.view(np.int16).reshape(groups, pairs, group, 2), units)
+    _quantise(vectors, order, packed.view(np.int16).reshape(groups, pairs, group, 2), units)
     return packed.reshape(groups * pairs, group), units
 
 
 @kernel
-def _round(vectors: Array, order: Array, multiples: Array, units: Array) -> None:
+def _quantise(vectors: Array, order: Array, multiples: Array, units: Array) -> None:
     size = multiples.shape[2]
     for group in range(len(units)):
         members = order[group * size : (group + 1) * size]
@@ -60,7 +62,7 @@ def _round(vectors: Array, order: Array, multiples: Array, units: Array) -> None
                 square += np.float64(vectors[row, j]) ** 2
             if square > longest:
                 longest = square
-        units[group] = np.sqrt(longest) / LONGEST
+        units[group] = max(np.sqrt(longest) / QUANTISED_NORM, SMALLEST_UNIT) if longest else 0
         scale = 1 / np.float64(units[group]) if units[group] else 0.0
         for member, row in enumerate(members):
             for j in range(vectors.shape[1]):
@@ -84,14 +86,14 @@ def keep_best(
     A score is bias + user factors . item factors. It is computed only where a cheap upper bound says that it may be
     among the best. Returns how many scores were computed.
 
-    user_bounds, item_bounds: what `rounded` gives for groups of 1 and of PANEL. Their dot product is the upper bound.
+    user_bounds, item_bounds: what `quantised` gives for groups of 1 and of PANEL. Their product is the upper bound.
     allowed: (panels,), with a bit for each item. barred: a sparse matrix of the items that each user may not get.
     order: the item at each place, which is a position in the panels. place_of: each item's place.
     exact: the user factors, the item factors and the item biases.
     """
     users, n = scores.shape
     (vectors, units), (panels, panel_units) = user_bounds, item_bounds
-    k = len(vectors) // users if users else 0
+    pairs = len(vectors) // users if users else 0
     user_factors, item_factors, item_bias = exact
     barred_indptr, barred_items, _ = barred
     barred_bits = np.zeros((len(allowed), users), np.uint64)
@@ -101,11 +103,11 @@ def keep_best(
         for entry in range(barred_indptr[r], barred_indptr[r + 1]):
             place = place_of[barred_items[entry]]
             barred_bits[place // PANEL, r] |= _ONE << np.uint64(place % PANEL)
-    # Each of the 2 k elements is rounded by up to a half, so a dot product moves by up to about LONGEST sqrt(2 k).
+    # Each element is rounded by up to a half, so a dot product moves by up to QUANTISED_NORM sqrt(elements).
     # The extra tenth leaves room for float32's own error.
-    rounding = np.float32(1.1 * LONGEST * np.sqrt(2 * k))
+    rounding = np.float32(1.1 * QUANTISED_NORM * np.sqrt(2 * pairs))
     promising = np.empty(2, np.uint64)
-    looked_at = 0
+    exact_scores = 0
 
     for panel in range(len(allowed)):
         if not allowed[panel]:
@@ -114,10 +116,10 @@ def keep_best(
         for first in range(0, users, 2):
             second = min(first + 1, users - 1)
             of_first = of_second = filled(0, _LANES)
-            for j in range(k):
-                column = load(panels, panel * k + j, _LANES)
-                of_first = add_pair_products(of_first, vectors[first * k + j, 0], column)
-                of_second = add_pair_products(of_second, vectors[second * k + j, 0], column)
+            for j in range(pairs):
+                column = load(panels, panel * pairs + j, _LANES)
+                of_first = add_pair_products(of_first, vectors[first * pairs + j, 0], column)
+                of_second = add_pair_products(of_second, vectors[second * pairs + j, 0], column)
             first_bits = _passing(of_first, rounding, units[first] * panel_units[panel], worst[first])
             second_bits = _passing(of_second, rounding, units[second] * panel_units[panel], worst[second])
             if not first_bits | second_bits:
@@ -128,7 +130,7 @@ def keep_best(
                 while bits:
                     place = panel * PANEL + lowest_bit(bits)
                     bits &= bits - _ONE
-                    looked_at += 1
+                    exact_scores += 1
                     item, score = np.uint64(order[place]), np.float32(0)
                     for j in range(user_factors.shape[1]):
                         score += user_factors[r, j] * item_factors[item, j]
@@ -141,7 +143,7 @@ def keep_best(
 
     for r in range(users):
         shortlist.write_best(keys[r], counts[r], scores[r], places[r])
-    return looked_at
+    return exact_scores
 
 
 @kernel

@@ -16,7 +16,7 @@ USERS_PER_JOB = 256
 # Below this many multiplications, looking for a shortcut costs more than it saves.
 WORTH_BOUNDING = 2e9
 # One exact score costs as much as this many multiplications for the bounds.
-LOOK_COST = 1500
+EXACT_SCORE_COST = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class ItemIndex:
     place_of: np.ndarray
     factors: np.ndarray  # A score is bias + user factors . item factors.
     bias: np.ndarray
-    bounds: tuple[np.ndarray, np.ndarray]  # The panels of rounded vectors that bound the scores, and their units.
+    bounds: tuple[np.ndarray, np.ndarray]  # The panels of quantised vectors that bound the scores, and their units.
 
     @classmethod
     def of(
@@ -38,7 +38,7 @@ class ItemIndex:
         Items with a bias need `bounds`: vectors whose product with a user's own is no less than the score.
         """
         order = np.argsort(-promise, kind="stable")
-        panels = top.rounded(_packed(factors if bounds is None else bounds), order, top.PANEL)
+        panels = top.quantised(_packed(factors if bounds is None else bounds), order, top.PANEL)
         bias = np.zeros(len(factors)) if bias is None else bias
         return cls(order, np.argsort(order), _packed(factors), _packed(bias), panels)
 
@@ -58,8 +58,8 @@ class ItemIndex:
         is_allowed = np.zeros(-(-len(self.order) // top.PANEL) * top.PANEL, bool)
         is_allowed[: len(self.order)] = eligible.allowed[self.order]
         search_block = partial(self._search_block, np.packbits(is_allowed, bitorder="little").view(np.uint64), n)
-        places, scores, looked_at = eligible.barred.stacked(search_block, _packed(user_factors), _packed(bounds))
-        return Lists(np.append(self.order, EMPTY).astype(np.int32)[places], scores), int(looked_at.sum())
+        places, scores, exact_scores = eligible.barred.stacked(search_block, _packed(user_factors), _packed(bounds))
+        return Lists(np.append(self.order, EMPTY).astype(np.int32)[places], scores), int(exact_scores.sum())
 
     def _search_block(
         self, allowed_bits: np.ndarray, n: int, barred: Rows, factors: np.ndarray, bounds: np.ndarray
@@ -67,7 +67,7 @@ class ItemIndex:
         lists = Lists.blank(len(barred), n)
 
         def search(rows: slice) -> int:
-            own = top.rounded(bounds, np.arange(rows.start, rows.stop), 1)
+            own = top.quantised(bounds, np.arange(rows.start, rows.stop), 1)
             theirs = barred.indptr[rows.start : rows.stop + 1], barred.indices, barred.values
             exact = factors[rows], self.factors, self.bias
             out = lists.scores[rows], lists.items[rows]
@@ -95,7 +95,9 @@ def best_products(
     promise = item_bias + item_factors @ sample.mean(axis=0) + 2 * np.sqrt(np.abs(variances))
 
     # The biases are brought to the size of the factors, so that rounding loses neither beside the other.
-    bias_unit = np.abs(item_bias).max(initial=0) / (np.abs(item_factors).max(initial=0) or 1) or 1.0
+    # A strong penalty can shrink the factors to nearly 0, so their size has a floor.
+    factor_size = np.nanmax(np.abs(item_factors), initial=1e-6)
+    bias_unit = np.nanmax(np.abs(item_bias), initial=0) / factor_size or 1.0
     scaled_bias = (item_bias + 1e-5 * np.abs(item_bias)) / bias_unit
 
     def search(directions: np.ndarray | None, factors: np.ndarray, eligible: Eligible) -> tuple[Lists, int]:
@@ -111,10 +113,10 @@ def best_products(
     unbarred = Eligible(eligible.allowed, Rows.empty(len(trial), len(item_bias)))
 
     def cost(width: int) -> float:
-        looked_at = search(directions[:, :width], trial, unbarred)[1]
-        return width * int(eligible.allowed.sum()) * len(trial) + LOOK_COST * looked_at
+        exact_scores = search(directions[:, :width], trial, unbarred)[1]
+        return width * int(eligible.allowed.sum()) * len(trial) + EXACT_SCORE_COST * exact_scores
 
-    width, lowest = k, k * int(eligible.allowed.sum()) * len(trial) + LOOK_COST * n * len(trial)
+    width, lowest = k, k * int(eligible.allowed.sum()) * len(trial) + EXACT_SCORE_COST * n * len(trial)
     while width > 6 and (narrower := cost(width * 2 // 3)) < lowest:
         width, lowest = width * 2 // 3, narrower
     return search(directions[:, :width] if width < k else None, user_factors, eligible)[0]

@@ -31,7 +31,7 @@ ROWS_PER_JOB = 2048
 class Likeness:
     counts: np.ndarray  # Each item's users.
     trust: np.ndarray  # From 0 to 1: how far each item's behaviour is known.
-    trusted: np.ndarray  # Each item's factors in both models, joined and scaled to a length of `trust`.
+    vectors: np.ndarray  # Each item's factors in both models, joined and scaled to a length of `trust`.
     features: Rows  # TF-IDF vectors, from the catalogue.
 
     @classmethod
@@ -50,9 +50,9 @@ class Likeness:
             parts.append((ImplicitALS(factors=64, confidence=3, penalty=3).item_factors(dataset), 1.0))
         half = min(HALF_TRUST, max(counts.max(), 1) / 4)
         trust = (counts / (counts + half)).astype(np.float32)
-        trusted = _joined(parts or [(np.zeros((len(items), 1), np.float32), 1.0)], trust)
+        vectors = _joined(parts or [(np.zeros((len(items), 1), np.float32), 1.0)], trust)
         chosen = [model.trainer.columns for model in models.values() if isinstance(model.trainer, Content)]
-        return cls(counts, trust, trusted, item_features(recommender.rules.catalogue_for(dataset), items, *chosen))
+        return cls(counts, trust, vectors, item_features(recommender.rules.catalogue_for(dataset), items, *chosen))
 
     @classmethod
     def none(cls, items: int) -> "Likeness":
@@ -62,7 +62,7 @@ class Likeness:
 
     @property
     def traits(self) -> kernels.Traits:
-        return self.features.arrays, self.features.columns, self.trusted
+        return self.features.arrays, self.features.columns, self.vectors
 
     def similarity(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Of each item to its row of others. The less is known of either's users, the more the catalogue decides."""

@@ -63,8 +63,8 @@ def _by_behaviour(likeness: Likeness, items: np.ndarray, eligible: Eligible, n: 
     within_pool = Eligible(eligible.allowed[pool], eligible.barred.renumbered(place_of, len(pool)))
     # This breaks ties, so that an item of which nothing is known gets well-known neighbours.
     nudge = likeness.trust[pool] * np.float32(1e-9)
-    directions = likeness.trusted[items]
-    best = best_products(unit(directions, out=directions), likeness.trusted[pool], nudge, within_pool, n)
+    directions = likeness.vectors[items]
+    best = best_products(unit(directions, out=directions), likeness.vectors[pool], nudge, within_pool, n)
     return Lists(np.append(pool, EMPTY).astype(np.int32)[best.items], best.scores)
 
 

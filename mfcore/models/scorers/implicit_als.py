@@ -53,7 +53,7 @@ class ImplicitALS(FactorTrainer):
     def item_factors(self, dataset: Dataset) -> np.ndarray:
         users = Side.zeros(len(dataset.users), self._factors)
         items = Side.random(len(dataset.items), self._factors, 0.5, np.random.default_rng(self.seed))
-        effort = Effort(2, 1e-8, self._confidence)
+        effort = Effort(steps=2, tolerance=1e-8, confidence=self._confidence)
         for _ in range(self.iterations):
             solve(dataset.picks, users, items, self._prior(items), effort)
             solve(dataset.picks_by_item, items, users, self._prior(users), effort)
@@ -62,13 +62,14 @@ class ImplicitALS(FactorTrainer):
 
     def solve(self, rows: Rows, other_factors: np.ndarray, *, for_users: bool) -> np.ndarray:
         side, other = Side.zeros(len(rows), self._factors), _held(other_factors)
-        solve(rows, side, other, self._prior(other), Effort(self._factors, 1e-6, self._confidence))
+        effort = Effort(steps=self._factors, tolerance=1e-6, confidence=self._confidence)
+        solve(rows, side, other, self._prior(other), effort)
         return side.factors[:, : self._factors]
 
     def user_solver(self, item_factors: np.ndarray, counts: np.ndarray) -> tuple[Solver, np.ndarray]:
         items = _held(item_factors)
         regression = Regression.on(items, self._prior(items), counts)
-        effort = Effort(FOLD_IN_STEPS, 1e-6, self._confidence)
+        effort = Effort(steps=FOLD_IN_STEPS, tolerance=1e-6, confidence=self._confidence)
         return lambda picks: regression.solved(picks, effort).factors, regression.other.factors
 
     @property
