@@ -147,6 +147,13 @@ def test_a_long_history_keeps_its_latest_items():
     assert kept.counts.tolist() == [3, 1] and sorted(kept.times) == [0, 5, 8, 9]
 
 
+def test_the_latest_items_are_the_same_when_chosen_in_parts(ratings, monkeypatch):
+    whole = latest_entries(ratings.by_user, 30)
+    monkeypatch.setattr("mfcore.data.histories.ENTRIES_AT_ONCE", 50)
+    in_parts = latest_entries(ratings.by_user, 30)
+    assert whole.size < len(ratings) and all(map(np.array_equal, whole.arrays, in_parts.arrays))
+
+
 def test_as_of_and_after_part_the_events():
     dataset = Dataset(Ratings.from_arrays([1] * 4, ["tea"] * 4, [1, 2, 4, 8], [1, 2, 3, np.nan], implicit=True))
     assert [part.ratings.values.tolist() for part in (dataset.as_of(1), dataset.after(1), dataset.after(1, 2))] == [

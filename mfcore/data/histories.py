@@ -1,6 +1,7 @@
 """Some users' pasts, in the forms that scorers read."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,12 +11,15 @@ from mfcore.data.norms import Norms
 from mfcore.data.rows import Rows
 from mfcore.data.timeline import Timeline
 from mfcore.kernels.simd import padded
+from mfcore.threads import balanced_edges
 
 # Links are learnt from, and followed from, at most this many of a user's items.
 LONGEST_HISTORY = 1000
 # The share of its weight that an item keeps with each later moment.
 DECAYS = {"latest": 0.0, "recent": 0.7, "lately": 0.95}
 MOST_EVENT_TYPES = 8
+# Choosing among entries takes about 60 bytes for each, so a large matrix is done in parts.
+ENTRIES_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +90,14 @@ class Histories:
 
 def latest_entries(rows: Rows, most: int) -> Rows:
     """At most so many entries of each row. Among those of one moment, a hash of the row's own entries decides."""
-    is_long = rows.counts > most
-    if not is_long.any():
+    if not (rows.counts > most).any():
         return rows
+    edges = np.unique(balanced_edges(rows.indptr, rows.size // ENTRIES_AT_ONCE + 1))
+    return rows.select(np.concatenate([_is_latest(rows.between(*span), most) for span in pairwise(edges)]))
+
+
+def _is_latest(rows: Rows, most: int) -> np.ndarray:
+    is_long = rows.counts > most
     long = rows.take(np.flatnonzero(is_long))
     salts = np.repeat(long.row_sums(long.indices, np.uint64), long.counts)
     draws = (scramble(salts << 32 | long.indices) >> 11) / 2.0**53
@@ -96,4 +105,4 @@ def latest_entries(rows: Rows, most: int) -> Rows:
     places = Timeline.of(replace(long, times=draws - moments_back)).moments_back
     keep = np.repeat(~is_long, rows.counts)
     keep[~keep] = places < most
-    return rows.select(keep)
+    return keep

@@ -31,18 +31,20 @@ def _combine(lanes, design, columns, batch, amounts):  # type: ignore[no-untyped
 
 @kernel
 def solve_rows(
-    lanes: Lanes, start: int, stop: int, entries: tuple[Array, Array, Array, Array], other: tuple[Array, Array, Array],
-    own: tuple[Array, Array, Array], prior: tuple[Array, Array, np.float32, np.float32], noise: Array,
+    lanes: Lanes, start: int, stop: int, entries: tuple[Array, Array, Array, np.float32],
+    other: tuple[Array, Array, Array], own: tuple[Array, Array, Array],
+    prior: tuple[Array, Array, np.float32, np.float32], noise: Array,
     effort: tuple[int, np.float32, np.float32], squared_error: Array,
 ) -> None:  # fmt: skip
     """Move factors[r] = x and bias[r] = b, for rows start..stop with n entries j each, towards the minimum of
 
         sum_j w_j (targets_j - other_bias_j - b - x . design_j)^2
         + sum_k (terms[CONSTANT, k] + n terms[PER_RATING, k]) (x_k - factor_mean[r, k])^2
-        + (bias_constant + n bias_per_rating) b^2,     w_j = weight[r] other_weight_j confidence_j
+        + (bias_constant + n bias_per_rating) b^2,     w_j = weight[r] other_weight_j
 
     design: (columns, width). factors: (rows, width). terms[TYPICAL_SQUARE], the mean of design^2, preconditions.
-    confidence (entries,), factor_mean and noise may be empty, for 1, 0 and none. A negative bias_constant holds b.
+    factor_mean and noise may be empty, for 0 and none. A negative bias_constant holds b.
+    With a confidence other than 0, the targets are the signals of implicit ALS.
     With noise, a pool of standard normals whose length is a power of two plus the width, the targets and the mean are
     perturbed so that the minimum is a draw from the posterior (with b held).
     A row stops after `steps`, or once its squared residual has fallen to `tolerance` of where it began. Its whole
@@ -72,8 +74,13 @@ def solve_rows(
         for t in range(n):
             entry, at = np.uint64(first + t), np.uint64(t)
             j = columns[at] = indices[entry]
-            goals[at] = targets[entry] - other_bias[j]
-            weights[at] = row_weight * other_weight[j] * (confidence[entry] if len(confidence) else one)
+            target, extra = targets[entry], one
+            if confidence:
+                # (1 + c) (1 - s)^2 is s^2, which the Gram matrix has, plus c (1 + 1 / c - s)^2 and a constant.
+                extra = confidence * target
+                target = one + one / extra
+            goals[at] = target - other_bias[j]
+            weights[at] = row_weight * other_weight[j] * extra
         for t in range(LANE):
             weights[np.uint64(n + t)] = goals[np.uint64(n + t)] = 0
 

@@ -161,13 +161,8 @@ def _solve_block(
     other: tuple, prior: tuple, noise: np.ndarray, effort: Effort,
     rows: Rows, factors: np.ndarray, bias: np.ndarray, weight: np.ndarray, mean: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    targets, extra = rows.values, _NONE
-    if effort.confidence:
-        # (1 + c) (1 - s)^2 is s^2, which the Gram matrix has, plus c (1 + 1 / c - s)^2 and a constant.
-        extra = np.float32(effort.confidence) * rows.values
-        targets = 1 + 1 / extra
     squared_error = np.empty(len(rows), np.float32)
-    entries, own = (rows.indptr, rows.indices, targets, extra), (factors, bias, weight)
+    entries, own = (*rows.arrays, np.float32(effort.confidence)), (factors, bias, weight)
     limits = effort.steps, np.float32(effort.tolerance), np.float32(effort.relaxation)
     arguments = entries, other, own, (mean, *prior), noise, limits, squared_error
     map_rows(lambda start, stop: ridge.solve_rows(lanes_of(factors), start, stop, *arguments), rows.indptr)

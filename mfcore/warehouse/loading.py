@@ -13,7 +13,7 @@ from mfcore.warehouse.keys import drop_unused_keys
 from mfcore.warehouse.ledger import SAMPLE, LedgerEntry, of_loads, read_ledger, versions, write_ledger
 from mfcore.warehouse.planning import LoadPlan, plan_load
 from mfcore.warehouse.repeats import EVENT, count_shared, events_of, mark_superseded
-from mfcore.warehouse.staging import stage
+from mfcore.warehouse.staging import drop_staged, stage
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def load_sources(
     plan = plan_load(connection, staged, settings)
     added, removed, repeated = _apply(connection, plan) if plan.added or plan.dropped else (0, 0, 0)
     write_ledger(connection, plan.ledger)
-    connection.execute("DROP TABLE staged")
+    drop_staged(connection)
     is_stored_whole = added == sum(source.cleaned.event_count for source in staged.changed)
     if plan.dropped or not is_stored_whole:
         drop_unused_keys(connection)

@@ -123,6 +123,13 @@ def _finished(connection: Connection, source: Source, entry: LedgerEntry, cleane
     return StagedSource(entry, cleaned)
 
 
+def drop_staged(connection: Connection) -> None:
+    # DuckDB holds a dropped table in memory until the commit, which comes after the training. It frees columns at once.
+    for column in connection.table("staged").columns[1:]:
+        connection.execute(f"ALTER TABLE staged DROP COLUMN {column}")
+    connection.execute("DROP TABLE staged")
+
+
 class _Writer:
     """Puts keys in place of ids. Small sources are keyed together, as each keying reads all the known ids."""
 

@@ -97,9 +97,7 @@ def _approval(ratings: Rows, mean: float) -> np.ndarray:
     """A rating model's spread is one for all items, so it gives fair odds even to one that every rater disliked."""
 
     def tallies(block: Rows) -> list[np.ndarray]:
-        return [
-            np.bincount(block.indices, flags, block.columns) for flags in (block.values >= mean, block.values < mean)
-        ]
+        return [block.select(flags).column_counts for flags in (block.values >= mean, block.values < mean)]
 
     likes, dislikes = ratings.total(tallies)
     usual, prior_raters = (likes.sum() + 1) / (likes.sum() + dislikes.sum() + 1), 2
