@@ -154,13 +154,17 @@ def balanced_edges(indptr: np.ndarray, parts: int) -> np.ndarray:
     return edges
 
 
+def balanced_spans(indptr: np.ndarray, parts: int) -> list[tuple[int, int]]:
+    """The start and the stop of each of those parts that has any rows."""
+    return list(pairwise(np.unique(balanced_edges(indptr, parts)).tolist()))
+
+
 def map_rows(work: Callable[[int, int], Result], indptr: np.ndarray, row_cost: int = 8) -> list[Result]:
     """Call work(start, stop) over all rows, cut by entry count. A row costs as much as row_cost entries."""
     cost = indptr + row_cost * np.arange(len(indptr))
     with thread_budget() as budget:
         parts = max(min(4 * budget.threads, cost[-1] // SMALLEST_JOB), cost[-1] // LARGEST_JOB + 1)
-        spans = pairwise(np.unique(balanced_edges(cost, parts)).tolist())
-        return budget.map(lambda span: work(*span), spans)
+        return budget.map(lambda span: work(*span), balanced_spans(cost, parts))
 
 
 def map_slices(work: Callable[[slice], Result], count: int, size: int) -> list[Result]:

@@ -101,9 +101,8 @@ def test_bad_input_that_shows_late_changes_nothing(plain_shop):
     assert (
         failed.returncode == 2 and "stok" in json.loads(failed.stdout)["error"] and len(failed.stderr.splitlines()) == 1
     )
-    assert plain_shop.digest() == live and plain_shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(
-        plain_shop.ratings
-    )
+    assert plain_shop.digest() == live
+    assert plain_shop.value("SELECT count(*) FROM ratings", "warehouse.duckdb") == len(plain_shop.ratings)
 
 
 def test_runs_take_turns_and_options_beat_the_file(plain_shop):

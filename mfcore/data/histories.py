@@ -1,7 +1,6 @@
 """Some users' pasts, in the forms that scorers read."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from mfcore.data.norms import Norms
 from mfcore.data.rows import Rows
 from mfcore.data.timeline import Timeline
 from mfcore.kernels.simd import padded
-from mfcore.threads import balanced_edges
+from mfcore.threads import balanced_spans
 
 # Links are learnt from, and followed from, at most this many of a user's items.
 LONGEST_HISTORY = 1000
@@ -92,8 +91,8 @@ def latest_entries(rows: Rows, most: int) -> Rows:
     """At most so many entries of each row. Among those of one moment, a hash of the row's own entries decides."""
     if not (rows.counts > most).any():
         return rows
-    edges = np.unique(balanced_edges(rows.indptr, rows.size // ENTRIES_AT_ONCE + 1))
-    return rows.select(np.concatenate([_is_latest(rows.between(*span), most) for span in pairwise(edges)]))
+    spans = balanced_spans(rows.indptr, rows.size // ENTRIES_AT_ONCE + 1)
+    return rows.select(np.concatenate([_is_latest(rows.between(*span), most) for span in spans]))
 
 
 def _is_latest(rows: Rows, most: int) -> np.ndarray:
