@@ -12,9 +12,13 @@ import shop
 from measuring import apart, timed, timed_warm
 from workload import Shape, ratings_frame, write_more_ratings, write_ratings
 
-from mfcore import ALS, EASE, Dataset, FunkSVD, Ratings, Recommender, Rules, thread_budget
+from mfcore import ALS, EASE, Dataset, FunkSVD, Ratings, Recommender, Rules, split, thread_budget
 from mfcore.data.sample import synthetic
+from mfcore.evaluation.examples import Cut
+from mfcore.evaluation.list_quality import Outcomes
+from mfcore.evaluation.order_choice import quality
 from mfcore.models.catalogue import INTEREST_TRAINERS, RATING_TRAINERS
+from mfcore.ranking.blend import Blend
 from mfcore.ranking.likeness import Likeness
 from mfcore.ranking.similar import nearest
 from mfcore.sources.settings import SourceSettings
@@ -86,7 +90,7 @@ def _fit_rating_model(name, path):
 
 
 def scorers(load):
-    """Each scorer's fit on 1M events with times and an items file."""
+    """Each scorer's fit on 1M events with times and an items file, and its NDCG on the newest 5%, held back."""
     for name in INTEREST_TRAINERS:
         apart(_fit_scorer, name, load)
 
@@ -98,9 +102,20 @@ def _fit_scorer(name, load):
         if not (reason := trainer.missing(_shop_dataset(shape))):
             trainer.fit(_shop_dataset(WARM_UP))
             # The data is made anew, so that the time includes all that the scorer derives from it.
-            timed(f"`{name}`, 1M events, {shape.items:,} items", partial(trainer.fit, _shop_dataset(shape)))
+            dataset = _shop_dataset(shape)
+            sides = split(dataset.ratings, "time", 0.05)
+            before = dataset.with_ratings(sides.train)
+            ndcg = partial(_ndcg_alone, before, sides.validation)
+            timed(f"`{name}`, 1M events, {shape.items:,} items", partial(trainer.fit, before), quality=ndcg)
             return
     print(f"| `{name}` | Left out: {reason} | | |", flush=True)
+
+
+def _ndcg_alone(before, later, model):
+    """Lists may repeat a user's items, or `repeats` would have nothing to offer."""
+    outcomes = Outcomes.of(before, later, keep_seen=True, most_users=3000)
+    cut = Cut(Recommender(interest=model, rules=Rules(keep_seen=True)), before, outcomes)
+    return f"NDCG {quality(cut, Blend(), 10).ndcg:.4f}"
 
 
 def _shop_dataset(shape):

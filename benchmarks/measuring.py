@@ -34,11 +34,12 @@ def peak_kilobytes():
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
-def timed(name, work, with_memory=True):
+def timed(name, work, with_memory=True, quality=None):
+    """`quality` makes the last cell from the result, once the time and the memory are taken."""
     started = perf_counter()
     result = work()
     seconds = perf_counter() - started
-    row(name, seconds, peak_kilobytes() * with_memory)
+    row(name, seconds, peak_kilobytes() * with_memory, quality(result) if quality else "")
     return result
 
 
